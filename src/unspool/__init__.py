@@ -1,0 +1,39 @@
+"""An experience store and batcher for reinforcement learning and robot learning."""
+
+from .errors import (
+    CapacityError,
+    EmptyError,
+    FieldError,
+    InputError,
+    InputTypeError,
+    RangeError,
+    UnspoolError,
+)
+from .sample.hindsight import Hindsight
+from .sample.prioritized import Prioritized
+from .sample.sampler import Batch, Epoch
+from .sample.transitions import Transitions
+from .schema import Field, Schema
+from .store.buffer import Buffer
+from .store.source import Source
+from .store.writer import Writer
+
+__all__ = [
+    "Batch",
+    "Buffer",
+    "CapacityError",
+    "EmptyError",
+    "Epoch",
+    "Field",
+    "FieldError",
+    "Hindsight",
+    "InputError",
+    "InputTypeError",
+    "Prioritized",
+    "RangeError",
+    "Schema",
+    "Source",
+    "Transitions",
+    "UnspoolError",
+    "Writer",
+]

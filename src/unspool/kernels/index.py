@@ -1,0 +1,174 @@
+"""The index, and the questions that samplers ask of it.
+
+Rows form a ring. A row holds one observation and the step taken from it. An episode is a chain
+of *runs* of adjoining rows, and each row is labelled with its run. An id counts rows since the
+ring was made, so it is never reused, and `id % capacity` is its row.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .jit import helper, inline, kernel
+from .memory import Bytes, Int32, Span, Struct, at, load, span
+
+Ints = NDArray[np.int64]
+
+OPEN, TERMINATED, TRUNCATED, CUT = range(4)
+NONE = -1  # no run, episode or row
+AHEAD = 24  # how many samples before its use a row is prefetched
+
+
+class Column(Struct):
+    """Row r of a field is `size` bytes at `r * stride`."""
+
+    data: Bytes
+    stride: int
+    size: int
+
+
+class Run(Struct):
+    step: int  # the episode step of its first row
+    depth: int  # how many runs its episode had before it
+    row: Int32
+    count: Int32  # 0 marks a free slot
+    episode: Int32
+    next: Int32  # or the next free slot
+    previous: Int32
+    jump: Int32  # the run at `depth & (depth - 1)`, for seeking in long episodes
+
+
+class Episode(Struct):
+    """Steps count from the episode's start. Negative steps are the early frames of a stack."""
+
+    serial: int  # its place in the order of starting, from 1; 0 marks a free slot
+    origin: int  # the step of the first row that it ever had
+    oldest: int  # the step of the first row that it still has
+    first: int  # the first step that is still whole
+    length: int
+    first_run: Int32  # or the next free slot
+    last_run: Int32
+    end: Int32
+    final_obs: bool
+    final_fields: Int32  # which other fields the final row holds
+
+
+class Index(Struct):
+    capacity: int
+    issued: int  # ids handed out so far
+    history: int  # earlier frames that every step needs
+    steps: int
+    started: int  # episodes so far
+    terminated: int  # stored episodes that terminated
+    version: int  # changes whenever episodes do
+    labels: Column  # int32 run slots; stale ones are never cleared
+    runs: Span[Run]
+    free_run: int
+    spare_runs: int
+    episodes: Span[Episode]
+    free_episode: int
+    spare_episodes: int
+    journal: Span[Int32]  # a ring of the rows that became steps; empty until a sampler asks
+    journalled: int
+
+
+@inline
+def run_of(index: Index, row: int) -> int:
+    """The slot of the run that holds a row, or NONE."""
+    slot: int = np.int64(load(index.labels.data, row * index.labels.stride, np.int32))
+    run = index.runs[slot]
+    return slot if np.uint64(row - run.row) < np.uint64(run.count) else NONE
+
+
+@inline
+def id_of(index: Index, lap_start: int, row: int) -> int:
+    """The id of a live row, given the id of row 0."""
+    return lap_start + row - (index.capacity if lap_start + row >= index.issued else 0)
+
+
+@inline
+def anchors_start(episode: Episode, history: int) -> int:
+    """The first step whose `history` earlier frames are stored, or never were."""
+    trimmed = episode.oldest != episode.origin
+    return max(episode.first, episode.oldest + history) if trimmed else 0
+
+
+@inline
+def anchors_stop(episode: Episode) -> int:
+    """One past the last step that is a transition."""
+    return episode.length - (0 if episode.final_obs or episode.end == TERMINATED else 1)
+
+
+@inline
+def is_anchor(index: Index, row: int, history: int) -> bool:
+    slot = run_of(index, row)
+    if slot == NONE:
+        return False
+    run = index.runs[slot]
+    episode = index.episodes[run.episode]
+    return anchors_start(episode, history) <= run.step + row - run.row < anchors_stop(episode)
+
+
+@kernel
+def anchor_ranges(address: int, history: int, slots: Ints, starts: Ints, counts: Ints) -> None:
+    """The first anchor step and the number of anchors of each episode in `slots`. All are [E]."""
+    index = at(Index, address)
+    for i in range(len(slots)):
+        episode = index.episodes[span(slots)[i]]
+        start = span(starts)[i] = anchors_start(episode, history)
+        span(counts)[i] = max(anchors_stop(episode) - start, 0)
+
+
+@helper
+def seek(index: Index, slot: int, step: int) -> int:
+    """The row of a stored step, searching back from the run in `slot`, in O(log^2) hops."""
+    runs = index.runs
+    run = runs[slot]
+    while run.step > step:
+        shallowest = runs[index.episodes[run.episode].first_run].depth
+        far = run.depth & (run.depth - 1) >= shallowest and runs[run.jump].step > step
+        run = runs[run.jump if far else run.previous]
+    return run.row + step - run.step
+
+
+@kernel
+def rows_of_steps(address: int, slots: Ints, steps: Ints) -> None:
+    """Replace each of `steps` [N] by its row in the episode of the same place in `slots` [N]."""
+    index, episodes, out = at(Index, address), span(slots), span(steps)
+    for i in range(len(out)):
+        out[i] = seek(index, index.episodes[episodes[i]].last_run, out[i])
+
+
+@kernel
+def ids_of_rows(address: int, rows: Ints) -> None:
+    """Replace each of `rows` [N] by its id."""
+    index, out = at(Index, address), span(rows)
+    lap_start = index.issued - index.issued % index.capacity
+    for i in range(len(out)):
+        out[i] = id_of(index, lap_start, out[i])
+
+
+@kernel
+def rows_of_ids(address: int, ids: Ints, history: int) -> int:
+    """Replace each of `ids` [N] by its row, or by NONE if it is -1 or evicted.
+
+    With `history` at 0 or more, steps that are not anchors become NONE too. Returns the place
+    of the first id that no step can have had, or NONE.
+    """
+    index, out = at(Index, address), span(ids)
+    lap_start = index.issued - index.issued % index.capacity
+    for i in range(len(out)):
+        if not -1 <= out[i] < index.issued:
+            return i
+        row = NONE
+        if out[i] >= max(index.issued - index.capacity, 0):
+            row = out[i] - lap_start + (index.capacity if out[i] < lap_start else 0)
+            slot = run_of(index, row)
+            if slot == NONE:
+                return i
+            run = index.runs[slot]
+            if not 0 <= run.step + row - run.row < index.episodes[run.episode].length:
+                return i
+            if history >= 0 and not is_anchor(index, row, history):
+                row = NONE
+        out[i] = row
+    return NONE

@@ -1,0 +1,48 @@
+"""The decorators that compile kernels."""
+
+import contextlib
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Numba's disk cache notices edits to a kernel's own file only, and ignores the bounds-check
+# setting. Naming cache entries after both keeps code built for another layout from running.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_BUILD = f"{zlib.crc32(_SOURCES):08x}{'_checked' if numba.config.BOUNDSCHECK else ''}"
+
+
+def _compiler(**options: bool) -> Any:
+    # `_nrt=False` turns off reference counting of arrays. It is private, so a test pins it.
+    return numba.njit(_nrt=False, error_model="numpy", no_cfunc_wrapper=True, **options)
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, always with the same types, and cache it on disk."""
+    function.__qualname__ += f"_{_BUILD}"
+    compiled = _compiler()(function)
+    with contextlib.suppress(RuntimeError):  # raised when no cache folder is writable
+        compiled.enable_caching()
+    return cast(F, compiled)
+
+
+def generic_kernel(function: F) -> F:
+    """Compile a tiny function that Python calls with many types.
+
+    It is not cached: processes that cache different signatures at once can swap their files.
+    """
+    return cast(F, _compiler()(function))
+
+
+def helper(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, _compiler(no_cpython_wrapper=True)(function))
+
+
+def inline(function: F) -> F:
+    """Compile a helper that is part of a hot loop."""
+    return cast(F, _compiler(no_cpython_wrapper=True, forceinline=True)(function))

@@ -1,0 +1,1 @@
+"""Samplers: pick anchors, expand them to rows, gather columns, compute targets."""

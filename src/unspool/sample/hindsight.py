@@ -1,0 +1,140 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017)."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import checks, nested
+from ..checks import Array
+from ..errors import FieldError, InputError, InputTypeError
+from ..kernels.goals import Goals, choose_goals
+from ..kernels.index import Ints
+from ..schema import conform
+from ..store.gather import Gather, Take
+from ..store.source import Source
+
+GoalFunction = Callable[[Any, Any, dict[str, Any]], ArrayLike]
+
+ACHIEVED, DESIRED = "obs/achieved_goal", "obs/desired_goal"
+STRATEGIES = ("future", "final", "episode")  # by the kernels' codes
+FLOAT32, BOOL = np.dtype(np.float32), np.dtype(np.bool_)
+
+
+@dataclass(frozen=True)
+class Hindsight:
+    """With probability `ratio`, replace a transition's goal by one that its episode achieved.
+
+    `reward(achieved_goal, desired_goal, info)` gets [M, ...] arrays, a row for each relabelled
+    step, and returns [M] rewards. `info` holds those steps' extra fields and kept `info` keys.
+    `terminated` is a function like it that says which steps end under the new goal, or "stored"
+    if endings do not depend on the goal. From step t of L, the goal is achieved goal j: uniform
+    on t+1..L for "future", L for "final", and uniform on 1..L for "episode".
+    """
+
+    reward: GoalFunction
+    _: KW_ONLY
+    terminated: GoalFunction | Literal["stored"] | None = None
+    strategy: Literal["future", "final", "episode"] = "future"
+    ratio: float = 0.8
+
+    def __post_init__(self) -> None:
+        if not callable(self.reward):
+            raise InputTypeError(
+                f"reward must be a function of (achieved_goal, desired_goal, info), "
+                f"got {self.reward!r}"
+            )
+        if self.terminated is not None and not callable(self.terminated):
+            checks.choice("terminated, if it is not a function,", self.terminated, ["stored"])
+        checks.choice("strategy", self.strategy, STRATEGIES)
+        checks.real("ratio", self.ratio, 0, 1)
+
+
+class Relabeller:
+    """One sampler's use of `Hindsight`. Callers hold the lock."""
+
+    def __init__(self, options: Hindsight, source: Source, n_step: int) -> None:
+        self._options, self._source = options, source
+        schema, stored = source._fields()
+        achieved, desired = schema.under(ACHIEVED), schema.under(DESIRED)
+        if not achieved or not desired:
+            raise FieldError(
+                f"hindsight needs the fields {ACHIEVED!r} and {DESIRED!r}, but they are "
+                f"{', '.join(map(repr, schema))}; `rename` gives a view under other names"
+            )
+        # For each part of the desired goal, the stored field that replaces it.
+        self.replacements = {DESIRED + name[len(ACHIEVED) :]: stored[name] for name in achieved}
+        kinds = [{name: schema[name] for name in names} for names in (achieved, desired)]
+        if dict(zip(self.replacements, kinds[0].values(), strict=True)) != kinds[1]:
+            described = [f"{name!r} is {field}" for kind in kinds for name, field in kind.items()]
+            raise InputError(
+                f"an achieved goal must be able to stand in for the desired one, but "
+                f"{' and '.join(described)}; give both the same shape and dtype"
+            )
+        # The callbacks' arguments: rows are those of `Goals.steps`.
+        takes: dict[nested.Path, Take] = {}
+        for argument in (0, 1):
+            for name in achieved:
+                takes[argument, *schema.paths[name][2:]] = Take(stored[name], argument + 1)
+        extras = [n for n in schema if schema.paths[n][0] not in ("obs", "action", "reward")]
+        nests = {schema.paths[n][1] for n in extras if n.startswith("info/")}
+        for name in extras:
+            path = schema.paths[name]
+            if name.startswith("info/") or path[0] not in nests:
+                takes[2, *path[name.startswith("info/") :]] = Take(stored[name])
+        self._gather = Gather(source._store, list(takes.values()))
+        self._arguments = nested.template(takes)
+        if len(self._arguments) == 2:
+            self._arguments = (*self._arguments, {})
+        self._job = Goals(
+            index=source._store.tables.address,
+            strategy=STRATEGIES.index(options.strategy),
+            ratio=options.ratio,
+            n_step=n_step,
+        )
+        self._address = self._job.address
+        self._steps = np.empty(0, np.int64)
+
+    def __call__(
+        self, rows: Ints, count: int, target: int, frames: int, seed: int, draw: int
+    ) -> tuple[Array, Ints, Array, Array]:
+        """Choose goals for the anchors `rows[:count]`; their rows go to `rows[target:]`.
+
+        Returns which samples are relabelled [B], where their steps lie [B + 1] among all M of
+        them, and the new rewards [M] and endings ([M], or empty if they stay as stored).
+        """
+        options = self._options
+        if options.terminated is None and self._source._has_terminated():
+            raise InputError(
+                "the source has terminated episodes, and a new goal may change where they end. "
+                "Give Hindsight `terminated=` a function of (achieved_goal, desired_goal, info) "
+                'if success ends an episode, or `terminated="stored"` if endings do not depend '
+                "on the goal"
+            )
+        relabelled, bounds = np.empty(count, BOOL), np.empty(count + 1, np.int64)
+        while True:
+            total = choose_goals(
+                self._address, seed, draw, rows, target, frames, relabelled, bounds, self._steps
+            )
+            if 3 * total <= len(self._steps):
+                break
+            self._steps = np.empty(4 * total, np.int64)
+        if not total:
+            return relabelled, bounds, np.empty(0, FLOAT32), np.empty(0, BOOL)
+        arguments = nested.fill(self._arguments, self._gather(self._steps, total))
+        rewards = _result("reward", options.reward(*arguments), total, FLOAT32)
+        if callable(options.terminated):
+            endings = _result("terminated", options.terminated(*arguments), total, BOOL)
+        else:
+            endings = np.empty(0, BOOL)
+        if not np.isfinite(rewards).all():
+            bad = checks.first_of(rewards, ~np.isfinite(rewards))
+            raise InputError(f"Hindsight's reward function must give finite values, got {bad}")
+        return relabelled, bounds, rewards, endings
+
+
+def _result(callback: str, value: Any, total: int, dtype: np.dtype[Any]) -> Array:
+    label = f"what Hindsight's {callback} function returns, one value per goal,"
+    return conform(label, value, (total,), dtype).copy()

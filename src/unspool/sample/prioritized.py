@@ -1,0 +1,119 @@
+"""Prioritized replay (Schaul et al., 2016)."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .. import checks
+from ..errors import InputError, InputTypeError
+from ..kernels import priorities as kernels
+from ..kernels.index import NONE, Ints
+from ..kernels.memory import share
+from ..store.limits import require_memory
+from .anchors import Anchors
+
+HIGHEST = float(np.finfo(np.float32).max)  # with alpha at most 4, sums stay far from overflow
+_WALKED_TOGETHER = 512
+
+
+class Prioritized:
+    """Draw steps in proportion to `(priority + eps) ** alpha`.
+
+    New steps get the largest priority so far, which starts at 1. Batches gain `weight`: the
+    importance weights `probability ** -beta`, divided by the batch's largest. Assign to `beta` at
+    any time to anneal it. Each sampler keeps its own priorities.
+    """
+
+    def __init__(self, alpha: float = 0.6, beta: float = 0.4, eps: float = 1e-6) -> None:
+        self._alpha = checks.real("alpha", alpha, 0, 4)
+        self._eps = checks.real("eps", eps, 0, 1e6)
+        self.beta = beta
+
+    @property
+    def alpha(self) -> float:
+        return self._alpha
+
+    @property
+    def eps(self) -> float:
+        return self._eps
+
+    @property
+    def beta(self) -> float:
+        return self._beta
+
+    @beta.setter
+    def beta(self, beta: float) -> None:
+        self._beta = checks.real("beta", beta, 0, 4)
+
+    def __repr__(self) -> str:
+        return f"Prioritized(alpha={self.alpha}, beta={self.beta}, eps={self.eps})"
+
+
+class PriorityTree:
+    """One sampler's priorities. Callers hold the lock."""
+
+    def __init__(self, options: Prioritized, anchors: Anchors) -> None:
+        self._options, self._anchors = options, anchors
+        store = anchors.source._store
+        self._tables, self._index = store.tables, store.index
+        capacity = self._index.capacity
+        leaves = 1 << (capacity - 1).bit_length()
+        require_memory(
+            capacity * store.columns.row_bytes + 24 * leaves,
+            f"capacity {capacity:,} with priorities",
+            "lower it",
+        )
+        self.sums = np.zeros(2 * leaves)
+        self._tree = kernels.Tree(
+            index=self._tables.address,
+            history=anchors.history,
+            sums=share(self.sums),
+            alpha=options.alpha,
+            eps=options.eps,
+            ceiling=HIGHEST,
+            largest=1.0,
+            seen=NONE,
+            nodes=share(np.zeros(_WALKED_TOGETHER, np.int64)),
+            offsets=share(np.zeros(_WALKED_TOGETHER)),
+        )
+        self._address = self._tree.address
+        if anchors.source._chosen is not None:
+            slots, serials = anchors.source._chosen
+            chosen = np.zeros(len(self._tables.episodes), np.int64)
+            chosen[slots] = serials
+            self._tree.chosen = share(chosen)
+        self._tables.start_journal()
+
+    def _catch_up(self) -> None:
+        if self._tree.seen != self._index.journalled:
+            kernels.catch_up(self._address)
+
+    def pick(self, seed: int, draw: int, rows: Ints) -> None:
+        """Fill `rows` [B] in proportion to priority, with replacement."""
+        self._catch_up()
+        if not kernels.pick_prioritized(self._address, seed, draw, rows):
+            self._anchors.refuse_empty()
+
+    def weights(self, rows: Ints) -> NDArray[np.float32]:
+        """The importance weights [B] of anchors."""
+        self._catch_up()
+        weights = np.empty(len(rows), np.float32)
+        kernels.weigh(self._address, rows, self._options.beta, weights)
+        return weights
+
+    def update(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+        targets, values = checks.integers("ids", ids), checks.as_array("priorities", priorities)
+        if values.dtype.kind not in "iuf":
+            raise InputTypeError(f"priorities must be numbers, got {values.dtype}")
+        if values.shape != targets.shape:
+            raise InputError(
+                f"priorities must have the shape of ids, {targets.shape}, got {values.shape}"
+            )
+        rows = self._tables.rows_of_ids(targets.ravel(), self._anchors.history)
+        flat = values.astype(np.float64, order="C").ravel()
+        self._catch_up()
+        bad = kernels.set_priorities(self._address, rows, flat)
+        if bad != NONE:
+            raise InputError(
+                f"priorities must be finite float32 values of 0 or more, got {flat[bad]} (at index "
+                f"{bad}); pass absolute errors, and check that the loss has not diverged"
+            )

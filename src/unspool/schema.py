@@ -1,0 +1,212 @@
+"""What a source holds: the name, shape and dtype of each field, and the checks on writes."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import checks, nested
+from .checks import TEXT, Array
+from .errors import FieldError, InputError, InputTypeError
+from .nested import Path, is_under, name_of
+
+# Keys that batches use for their own purposes.
+RESERVED = frozenset(
+    [
+        "id",
+        "mask",
+        "discount",
+        "next_obs",
+        "terminated",
+        "truncated",
+        "weight",
+        "relabelled",
+        "source",
+        "first",
+    ]
+)
+MOST_AXES = 32
+
+
+@dataclass(frozen=True, init=False)
+class Field:
+    """The shape and dtype of one step's value. The dtype `str` declares text."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __init__(self, shape: int | Iterable[int] = (), dtype: DTypeLike = np.float32) -> None:
+        axes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        checks.integer("a field's number of axes", len(axes), 0, MOST_AXES)
+        try:
+            kind = np.dtype(dtype)
+        except TypeError as error:
+            raise InputTypeError(f"a field's dtype must be a NumPy dtype: {error}") from None
+        if kind.kind not in "UT" and (kind.kind not in "biuf" or kind.itemsize > 8):
+            raise InputTypeError(f"a field holds booleans, integers, floats or text, not {kind}")
+        object.__setattr__(self, "shape", tuple(checks.integer("an axis", n, 0) for n in axes))
+        object.__setattr__(self, "dtype", TEXT if kind.kind in "UT" else kind.newbyteorder("="))
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        """Text is stored as integer codes."""
+        return np.dtype(np.int64) if self.dtype == TEXT else self.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.stored_dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{'str' if self.dtype == TEXT else self.dtype} {self.shape}"
+
+
+class Schema(Mapping[str, Field]):
+    """Fields by name, such as "obs/goal". `paths` keeps how they nest."""
+
+    def __init__(self, fields: Iterable[tuple[Path, Field]] = (), allow_nan: Collection[str] = ()):
+        self._fields: dict[str, Field] = {}
+        self.paths: dict[str, Path] = {}
+        for path, field in fields:
+            name = name_of(path)
+            if path[0] in RESERVED:
+                raise FieldError(f"batches use the key {path[0]!r}; give that field another name")
+            if name in self._fields:
+                raise FieldError(f"two fields are named {name!r}")
+            self._fields[name], self.paths[name] = field, path
+        for name in self._fields:
+            parent = name
+            while parent := parent.rpartition("/")[0]:
+                if parent in self._fields:
+                    raise FieldError(f"{parent!r} cannot be both an array and the home of {name!r}")
+        self.allow_nan = frozenset(self.expand(allow_nan, "allow_nan"))
+
+    @classmethod
+    def of_store(cls, fields: Iterable[tuple[Path, Field]], allow_nan: Collection[str]) -> "Schema":
+        """The schema of a store, in which `reward` is one float32 per step."""
+        listed = list(fields)
+        if not listed:
+            raise FieldError("there are no fields to store")
+        for place, (path, field) in enumerate(listed):
+            if path[0] == "reward":
+                if path != ("reward",) or field.shape != () or field.dtype == TEXT:
+                    raise InputError(
+                        f"reward must be one number per step, but {name_of(path)!r} is {field}; "
+                        "drop the extra axis, or store further signals as other fields"
+                    )
+                listed[place] = path, Field((), np.float32)
+        return cls(listed, allow_nan)
+
+    def __getitem__(self, name: str) -> Field:
+        if name not in self._fields:
+            raise FieldError(f"there is no field {name!r}; {self._listing()}")
+        return self._fields[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return f"Schema({', '.join(f'{name}: {field}' for name, field in self.items())})"
+
+    def _listing(self) -> str:
+        return f"the fields are {', '.join(map(repr, self))}" if self else "nothing is stored yet"
+
+    def under(self, parent: str) -> list[str]:
+        """The fields that are `parent` or lie inside it."""
+        return [name for name in self if is_under(name, parent)]
+
+    def expand(self, parents: Iterable[str], option: str) -> list[str]:
+        """The fields under any of `parents`, each of which must exist."""
+        found: dict[str, None] = {}
+        for parent in parents:
+            if not (inside := self.under(parent)):
+                raise FieldError(f"{option} names {parent!r}, but {self._listing()}")
+            found.update(dict.fromkeys(inside))
+        return list(found)
+
+    def match(self, fields: Any, where: str, required: Iterable[str]) -> dict[str, Any]:
+        """The leaves of `fields` by name. All must be known, and the `required` ones present."""
+        values: dict[str, Any] = {}
+        for path, value in nested.leaves(fields, lambda path, _: name_of(path) in self):
+            if name_of(path) in values:
+                raise FieldError(f"{where}: field {name_of(path)!r} is given twice")
+            values[name_of(path)] = value
+        faults = [f"{name!r} is missing" for name in required if name not in values]
+        faults += [f"{name!r} is not a field" for name in values if name not in self]
+        if faults:
+            raise FieldError(f"{where}: {', and '.join(faults)}; {self._listing()}")
+        return values
+
+    def check_values(self, name: str, array: Array, label: str) -> None:
+        """Refuse NaN, unless the field allows it, and infinite rewards."""
+        if array.dtype.kind != "f" or array.size == 0:
+            return
+        if name not in self.allow_nan and math.isnan(array.min()):
+            raise InputError(
+                f"{label} holds {checks.first_of(array, np.isnan(array))}; "
+                f"if NaN is meant, make the buffer with `allow_nan=[{name!r}]`"
+            )
+        if name == "reward" and (infinite := np.isinf(array)).any():
+            raise InputError(f"{label} must be finite, got {checks.first_of(array, infinite)}")
+
+
+def conform(label: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """`value` as an array of exactly this shape and dtype."""
+    array = checks.as_array(label, value)
+    if array.shape != shape:
+        raise InputError(
+            f"{label} must have shape {shape}, got {array.shape}; "
+            "nothing is broadcast or reshaped, so fix its axes first"
+        )
+    return checks.cast(label, array, dtype)
+
+
+def declare(schema: Any, allow_nan: Collection[str]) -> Schema:
+    """The schema that a user's `schema=` describes."""
+    if isinstance(schema, Schema):
+        return Schema.of_store(((schema.paths[n], schema[n]) for n in schema), allow_nan)
+    fields = []
+    for path, leaf in nested.leaves(_without_spaces(schema), lambda path, value: False):
+        if getattr(leaf, "shape", None) is None or not hasattr(leaf, "dtype"):
+            raise InputTypeError(
+                f"schema: {name_of(path)!r} must be a Field(shape, dtype) or a Gymnasium space "
+                f"with a shape, got {leaf!r}"
+            )
+        fields.append((path, Field(leaf.shape, leaf.dtype)))
+    return Schema.of_store(fields, allow_nan)
+
+
+def _without_spaces(node: Any) -> Any:
+    """Gymnasium's Dict and Tuple spaces as plain dicts and tuples."""
+    if isinstance(node, Mapping):
+        return {key: _without_spaces(value) for key, value in node.items()}
+    if isinstance(node, tuple) or (hasattr(node, "spaces") and isinstance(node, Iterable)):
+        return tuple(map(_without_spaces, node))
+    return node
+
+
+def infer(fields: Any, lead: int, stacked: bool, where: str, allow_nan: Collection[str]) -> Schema:
+    """The schema of a first write whose arrays have `lead` leading axes.
+
+    Stacked observations have one more. Under a leading axis, a tuple of plain numbers or
+    strings is an array rather than a nest.
+    """
+
+    def is_leaf(path: Path, value: Any) -> bool:
+        batched = lead > 0 or (stacked and path[0] == "obs")
+        return batched and isinstance(value, tuple) and all(map(np.isscalar, value))
+
+    found = []
+    for path, value in nested.leaves(fields, is_leaf):
+        label, axes = f"{where}: {name_of(path)!r}", lead + (stacked and path[0] == "obs")
+        array = checks.as_array(label, value)
+        found.append((path, Field(array.shape[axes:], array.dtype)))
+    return Schema.of_store(found, allow_nan)

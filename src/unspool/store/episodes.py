@@ -1,0 +1,114 @@
+"""Writing a whole episode at once."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..checks import Array
+from ..errors import FieldError, InputError
+from ..kernels.ring import link_episode, reserve
+from ..nested import is_under
+from ..schema import infer
+from .index import ENDS
+from .store import Store
+
+
+def add_episode(
+    store: Store, fields: Any, end: str, final_obs: bool, final: Any, stacked: int | None
+) -> None:
+    """Check an episode in full, then store it. See `Buffer.add_episode`."""
+    where = f"new episode {store.index.started}"
+    with store.writing(lambda: infer(fields, 1, bool(stacked), where, store.allow_nan), stacked):
+        observed = store.schema.under("obs")
+        if stacked and not observed:
+            raise FieldError(f"{where}: stacked={stacked} needs an `obs` field")
+        final_obs = final_obs and bool(observed)
+        arrays, length = _checked(store, fields, final_obs, stacked, where)
+        finals = _checked_finals(store, final, final_obs, where)
+        lead = _unstack(arrays, observed, where) if stacked else 0
+
+        held = tuple(sorted(finals))
+        if held not in store.finals:
+            store.finals.append(held)
+        store.tables.ensure_spare(episodes=1, runs=2)
+        # Positions count rows from the episode's first. Only its tail may fit.
+        total, capacity = lead + length + final_obs, store.index.capacity
+        placed = [(name, 0 if name in observed else lead, array) for name, array in arrays.items()]
+        placed += [(name, total - 1, array[None]) for name, array in finals.items()]
+        start = first = max(total - capacity, 0)
+        while start < total:
+            stop = min(total, start + capacity - store.index.issued % capacity)
+            shift = reserve(store.tables.address, stop - start) - start
+            for name, offset, array in placed:
+                low = max(start, offset)
+                part = array[low - offset : max(stop - offset, 0)]
+                store.columns.arrays[name][low + shift : low + shift + len(part)] = part
+            start = stop
+        code, finals_code = ENDS.index(end), store.finals.index(held)
+        link_episode(
+            store.tables.address, total - first, -lead, length, code, final_obs, finals_code
+        )
+
+
+def _checked(
+    store: Store, fields: Any, final_obs: bool, stacked: int | None, where: str
+) -> tuple[dict[str, Array], int]:
+    """Each field as it is stored, and the number of steps."""
+    schema = store.schema
+    arrays = {
+        name: checks.as_array(f"{where}: {name!r}", value)
+        for name, value in schema.match(fields, where, schema).items()
+    }
+    guide = min(arrays, key=lambda name: (is_under(name, "obs"), name != "action"))
+    length = len(np.atleast_1d(arrays[guide])) - (final_obs and is_under(guide, "obs"))
+    if length < 1:
+        raise InputError(f"{where} has no steps: {guide!r} has shape {arrays[guide].shape}")
+    for name, array in arrays.items():
+        label, observed = f"{where}: {name!r}", is_under(name, "obs")
+        rows = length + (final_obs and observed)
+        if array.ndim and len(array) != rows:
+            hint = ""
+            if observed:
+                hint = (
+                    "; an episode has one more observation than steps, "
+                    "unless it is written with `final_obs=False`"
+                )
+            raise InputError(
+                f"{label} has {len(array)} rows, but the {length} steps of {guide!r} "
+                f"need {rows}{hint}"
+            )
+        lead = (rows, stacked) if stacked and observed else (rows,)
+        arrays[name] = store.checked(name, array, lead, label)
+    return arrays, length
+
+
+def _checked_finals(store: Store, final: Any, final_obs: bool, where: str) -> dict[str, Array]:
+    values = {} if final is None else store.schema.match(final, f"{where}, final", ())
+    if values and not final_obs:
+        raise InputError(f"{where}: `final=` needs the final observation that it belongs to")
+    if any(is_under(name, "obs") for name in values):
+        raise FieldError(f"{where}: the final observation is the last row of `obs`, not `final=`")
+    return {
+        name: store.checked(name, value, (), f"{where}: final {name!r}")
+        for name, value in values.items()
+    }
+
+
+def _unstack(arrays: dict[str, Array], observed: list[str], where: str) -> int:
+    """Replace [T, S, ...] stacks by their frames. Returns how many come before step 0."""
+    for name in observed:
+        if not checks.same_bytes(arrays[name][1:, :-1], arrays[name][:-1, 1:]):
+            raise InputError(
+                f"{where}: {name!r} is not a run of frame stacks: along axis 1, each must be "
+                "the one before without its oldest frame and with one new frame last"
+            )
+    firsts = [arrays[name][0] for name in observed]
+    lead = len(firsts[0]) - 1
+    while lead and all(
+        checks.same_bytes(stack[-lead - 1 :][:1], stack[-lead:][:1]) for stack in firsts
+    ):
+        lead -= 1
+    for name, stack in zip(observed, firsts, strict=True):
+        arrays[name] = np.concatenate([stack[-lead - 1 : -1], arrays[name][:, -1]])
+    return lead

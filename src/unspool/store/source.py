@@ -1,0 +1,217 @@
+"""Reading a store: its episodes, and views of some of them or under other names."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .. import checks, nested
+from ..checks import Array
+from ..errors import FieldError, InputError, InputTypeError, RangeError
+from ..kernels.index import TERMINATED, Ints
+from ..kernels.transitions import stack_rows
+from ..nested import Path, is_under
+from ..schema import Schema
+from .gather import Gather, Take
+from .index import ENDS
+from .store import Store
+
+
+class Source:
+    """Episodes that samplers can read, numbered from 0.
+
+    A view shares its buffer's data: open episodes grow in it, and evicted ones leave it.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        chosen: tuple[Ints, Ints] | None = None,
+        renames: tuple[dict[str, str], ...] = (),
+    ) -> None:
+        self._store = store
+        self._chosen = chosen  # slots and serials; None stands for every episode
+        self._renames = renames
+        self._listed: tuple[int, Ints] = (-1, np.zeros(0, np.int64))
+        self._named: tuple[Schema | None, Schema, dict[str, str]] = (None, Schema(), {})
+
+    def __len__(self) -> int:
+        """The number of steps."""
+        return self._store.index.steps if self._chosen is None else int(self.lengths.sum())
+
+    @property
+    def schema(self) -> Schema:
+        """The fields. It is empty until the first write, unless it was declared."""
+        return self._fields()[0]
+
+    @property
+    def stacked(self) -> int | None:
+        """How many frames each observation comes back with, if they arrived as stacks."""
+        return self._store.stacked
+
+    @property
+    def lengths(self) -> Ints:
+        """[E]: the steps of each episode, oldest first. Evicted steps do not count."""
+        with self._store.lock:
+            return self._column("length") - self._column("first")
+
+    @property
+    def ends(self) -> NDArray[np.str_]:
+        """[E]: "terminated", "truncated", "cut" or "open"."""
+        return np.array(ENDS)[self._column("end")]  # type: ignore[no-any-return]
+
+    @property
+    def final_obs(self) -> NDArray[np.bool_]:
+        """[E]: whether the observation after each episode's last step is stored."""
+        return self._column("final_obs")
+
+    def episode(self, i: int, fields: str | Iterable[str] | None = None) -> dict[str, Any]:
+        """A copy of one episode. Fields have L rows, and `obs` has L + 1 if its last is stored.
+
+        `fields` picks some by name, and may include "id".
+        """
+        with self._store.lock:
+            slot, episode = self._episode(i)
+            asked = list(self.schema) if fields is None else checks.names("fields", fields)
+            names = self.schema.expand((name for name in asked if name != "id"), "fields")
+            steps = np.arange(episode["first"], episode["length"] + episode["final_obs"])
+            rows = self._store.tables.rows_of_steps(slot, steps)
+            step_rows = rows[: episode["length"] - episode["first"]]
+            observed = [name for name in names if is_under(name, "obs")]
+            others = [name for name in names if not is_under(name, "obs")]
+            result = self._read(observed, rows, self.stacked) | self._read(others, step_rows)
+            if "id" in asked:
+                result["id"] = self._store.tables.ids_of_rows(step_rows)
+            return result
+
+    def final(self, i: int) -> dict[str, Any]:
+        """What `add_episode` was given as `final=` for one episode."""
+        with self._store.lock:
+            slot, episode = self._episode(i)
+            held = self._store.finals[episode["final_fields"]]
+            names = [name for name, stored in self._fields()[1].items() if stored in held]
+            rows = self._store.tables.rows_of_steps(slot, [episode["length"]] if names else [])
+            return self._read(names, rows, only_row=True)
+
+    def select(self, episodes: ArrayLike | slice) -> "Source":
+        """A view of some episodes, given by numbers, a slice or a mask, in the order given."""
+        with self._store.lock:
+            slots = self._slots()
+            if isinstance(episodes, slice):
+                episodes = np.arange(len(slots))[episodes]
+            elif (mask := checks.as_array("episodes", episodes)).dtype == bool:
+                if mask.shape != slots.shape:
+                    raise InputError(f"a mask needs shape {slots.shape}, got {mask.shape}")
+                episodes = np.flatnonzero(mask)
+            slots = self._numbered(checks.integers("episodes", episodes).ravel())
+            if len(np.unique(slots)) < len(slots):
+                raise InputError("select was given an episode twice; a view holds each once")
+            serials = self._store.tables.episodes["serial"][slots]
+            return Source(self._store, (slots, serials), self._renames)
+
+    def rename(self, mapping: Mapping[str, str]) -> "Source":
+        """A view in which fields, or whole nests of them, have other names."""
+        if not isinstance(mapping, Mapping):
+            raise InputTypeError(f"rename takes a dict of old to new names, got {mapping!r}")
+        checks.names("rename", [*mapping, *mapping.values()])
+        view = Source(self._store, self._chosen, (*self._renames, dict(mapping)))
+        view._fields()  # refuses bad names at once, if the fields are known
+        return view
+
+    def __repr__(self) -> str:
+        with self._store.lock:
+            ends = Counter(self.ends.tolist())
+            counts = ", ".join(f"{ends[end]:,} {end}" for end in ENDS if ends[end])
+            title = f"{type(self).__name__}: {len(self):,} steps in {ends.total():,} episodes"
+            lines = [f"{title} ({counts})" if counts else title, *self._details()]
+            width = max(map(len, self.schema), default=0)
+            for name, field in self.schema.items():
+                stack = f", in stacks of {self.stacked}" if is_under(name, "obs") else ""
+                lines.append(f"{name:{width}}  {field}{stack if self.stacked else ''}")
+            return "\n  ".join(lines)
+
+    def _details(self) -> list[str]:
+        return []
+
+    def _slots(self) -> Ints:
+        """[E]: each episode's place in the index. The caller holds the lock."""
+        store = self._store
+        store.close_abandoned()
+        if self._listed[0] != store.index.version:
+            self._listed = store.index.version, store.tables.stored(*(self._chosen or ()))
+        return self._listed[1]
+
+    def _column(self, name: str) -> Array:
+        with self._store.lock:
+            return self._store.tables.episodes[name][self._slots()]  # type: ignore[no-any-return]
+
+    def _has_terminated(self) -> bool:
+        return self._store.index.terminated > 0 and TERMINATED in self._column("end")
+
+    def _numbered(self, numbers: Ints) -> Ints:
+        """The slots of episodes. Negative numbers count from the newest."""
+        slots = self._slots()
+        if (outside := (numbers < -len(slots)) | (numbers >= len(slots))).any():
+            raise RangeError(f"there is no episode {numbers[outside][0]} among {len(slots):,}")
+        return slots[numbers]
+
+    def _episode(self, number: int) -> tuple[int, Any]:
+        number = checks.integer("an episode's number", number, -(2**62), 2**62)
+        slot = int(self._numbered(np.array([number]))[0])
+        return slot, self._store.tables.episodes[slot]
+
+    def _read(
+        self, names: list[str], rows: Ints, frames: int | None = None, only_row: bool = False
+    ) -> dict[str, Any]:
+        schema, stored = self._fields()
+        count = len(rows)
+        if frames and names:
+            rows, real = np.resize(rows, count * (1 + frames)), np.empty((count, frames), bool)
+            stack_rows(self._store.tables.address, rows, 0, count, real)
+        takes = [Take(stored[name], 1 if frames else 0, frames) for name in names]
+        arrays = Gather(self._store, takes)(rows, count)
+        shape = nested.template(schema.paths[name] for name in names)
+        return dict(nested.fill(shape, [array[0] for array in arrays] if only_row else arrays))
+
+    def _fields(self) -> tuple[Schema, dict[str, str]]:
+        """The schema under this view's names, and the stored name of each field."""
+        with self._store.lock:
+            schema = original = self._store.schema
+            if self._named[0] is not original:
+                for mapping in self._renames if original else ():
+                    schema = _renamed(schema, mapping)
+                stored = dict(zip(schema, original, strict=True))
+                _check_observations(stored, original)
+                self._named = original, schema, stored
+            return self._named[1:]
+
+
+def _renamed(schema: Schema, mapping: dict[str, str]) -> Schema:
+    schema.expand(mapping, "rename")
+    longest_first = sorted(mapping, key=len, reverse=True)
+
+    def moved(name: str) -> Path:
+        path = schema.paths[name]
+        old = next((old for old in longest_first if is_under(name, old)), None)
+        if old is None:
+            return path
+        parts = mapping[old].split("/")
+        if not all(parts):
+            raise FieldError(f"cannot rename {old!r} to {mapping[old]!r}, which has an empty part")
+        for depth in range(1, len(path) + 1):
+            if nested.name_of(path[:depth]) == old:
+                return (*parts, *path[depth:])
+        return (*parts, name[len(old) + 1 :])
+
+    return Schema((moved(name), field) for name, field in schema.items())
+
+
+def _check_observations(stored: dict[str, str], original: Schema) -> None:
+    for name, old in stored.items():
+        if is_under(name, "obs") and not is_under(old, "obs") and original.under("obs"):
+            raise FieldError(
+                f"cannot rename {old!r} to {name!r}: it has no value at an episode's final "
+                "observation; write it as part of `obs` instead"
+            )

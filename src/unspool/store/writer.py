@@ -1,0 +1,178 @@
+"""Writing what `env.step` returns, one call at a time."""
+
+import weakref
+from typing import Any, Self
+
+import numpy as np
+
+from ..errors import InputError
+from ..kernels import append as kernel
+from ..kernels.append import append, offer
+from ..schema import infer
+from .environments import InfoKeeper
+from .inputs import Inputs
+from .store import Store
+
+_PLAIN = (bool, int, float, np.generic, np.ndarray)
+# After Numba refuses a call's types, which takes milliseconds, it gets none of this many.
+_RETRY_AFTER = 1000
+
+
+class Writer:
+    """Appends steps of one environment, or of a vector of them. Get one from `Buffer.writer`.
+
+    A writer belongs to one thread at a time. Closing it, or dropping it, cuts its open episodes.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        num_envs: int | None,
+        autoreset: str,
+        stacked: int | None,
+        keep_info: tuple[str, ...],
+    ) -> None:
+        self.num_envs, self.autoreset, self.stacked = num_envs, autoreset, stacked
+        self._store, self._lock = store, store.lock
+        self._streams = store.take_streams(num_envs or 1)
+        self._release = weakref.finalize(self, store.abandoned.append, self._streams)
+        self._next_step = autoreset == "next_step"
+        self._keeper = None
+        if keep_info:
+            self._keeper = InfoKeeper(keep_info, num_envs is not None, autoreset == "same_step")
+        self._inputs: Inputs | None = None  # made by the first call that is stored
+        self._address = 0
+        self._flat = False  # no nests and no extra fields
+        self._patience = 1  # calls of plain values until the kernel gets them unconverted
+        self._previous: tuple[Any, ...] = ()
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Any = None,
+        **fields: Any,
+    ) -> None:
+        """Store what `step` returned, with the `obs` and `action` that led to it.
+
+        For a vector of N environments every value has a leading axis of N. An `obs` that is not
+        the previous `next_obs` cuts the episode there. Further keywords are stored as fields.
+        """
+        if info is not None and self._next_step and isinstance(info, dict) and "final_obs" in info:
+            raise InputError(
+                'add: `info` holds "final_obs", which only same-step environments give, but this '
+                'writer has autoreset="next_step"; make it with autoreset="same_step"'
+            )
+        if self._flat and not fields:
+            values = (obs, next_obs, action, reward, terminated, truncated)
+        else:
+            if self._keeper:
+                fields["info"] = self._keeper(info, self._streams["resetting"])
+            if self._inputs is None:
+                return self._add_first(
+                    obs, action, reward, next_obs, terminated, truncated, info, fields
+                )
+            values = (
+                *self._inputs.flatten(obs, action, reward, next_obs, fields),
+                terminated,
+                truncated,
+            )
+        try:
+            offered = not self._patience and offer(self._address, values)
+        except Exception:  # Numba has no one error for values that it cannot take
+            offered, self._patience = False, _RETRY_AFTER
+        with self._lock:
+            status = append(self._address, 0) if offered else kernel.UNUSUAL
+            if status:
+                self._settle(status, values, info)
+        self._previous = values
+        return None
+
+    def cut(self) -> None:
+        """End the open episodes here. Call it on a reset that may repeat the last observation."""
+        if self._release.alive:
+            self._store.cut(self._streams)
+
+    def close(self) -> None:
+        """Cut the open episodes, and take no more steps."""
+        self._inputs, self._flat, self._previous = None, False, ()
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Writer(num_envs={self.num_envs}, autoreset={self.autoreset!r}, stacked={self.stacked})"
+
+    def _add_first(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Any,
+        fields: dict[str, Any],
+    ) -> None:
+        if not self._release.alive:
+            raise InputError("add: this writer is closed; get another from `buffer.writer()`")
+        store, batched = self._store, self.num_envs is not None
+        step = {"obs": obs, "action": action, "reward": reward, **fields}
+        with store.writing(
+            lambda: infer(step, batched, bool(self.stacked), "add", store.allow_nan), self.stacked
+        ):
+            store.schema.match(step, "add", store.schema)
+            try:
+                inputs = self._inputs = Inputs(
+                    store, self._streams, batched, self.autoreset, self.stacked
+                )
+                values = (
+                    *inputs.flatten(obs, action, reward, next_obs, fields),
+                    terminated,
+                    truncated,
+                )
+                self._address = inputs.address
+                self._settle(kernel.UNUSUAL, values, info)
+            except BaseException:
+                self._inputs, self._patience = None, 1
+                raise
+            self._flat, self._previous = inputs.is_flat, values
+
+    def _settle(self, status: int, values: tuple[Any, ...], info: Any) -> None:
+        """Deal with whatever the kernel reports, until it has stored the step."""
+        inputs, settled = self._inputs, 0
+        assert inputs is not None
+        while status:
+            if status & kernel.UNUSUAL:
+                inputs.stage(values)
+                settled |= kernel.UNUSUAL
+                if self._patience and all(isinstance(value, _PLAIN) for value in values):
+                    self._patience -= 1
+            elif status & kernel.SUSPECT:
+                inputs.check_values()
+                settled |= kernel.SUSPECT
+            elif status & kernel.FULL_TABLES:
+                envs = len(self._streams)
+                self._store.tables.ensure_spare(envs, envs * ((self.stacked or 1) + 1))
+            elif status & kernel.FINALS:
+                inputs.stage_finals(info, *values[-2:])
+                settled |= kernel.FINALS
+            elif status & kernel.CUTS:
+                inputs.refuse_overwritten(values, self._previous)
+                settled |= kernel.CUTS
+            else:
+                raise InputError(
+                    f"add: environment {np.argmin(self._streams['shifted'])}'s next observation "
+                    "is not its `obs` without the oldest frame and with one new frame last; "
+                    f"stacked={self.stacked} needs frames on the first axis of an observation, and "
+                    "the right `autoreset` mode"
+                )
+            status = append(self._address, settled)
