@@ -1,0 +1,97 @@
+"""TorchRL and TensorDict, without torch.compile. Batches are TensorDicts.
+
+MultiStepTransform works when steps are added, so its n-step sampling is the
+uniform workload and is not timed twice.
+"""
+
+import importlib
+import logging
+from functools import partial
+from itertools import cycle
+
+import torch
+import workloads as w
+from tensordict import TensorDict
+from torchrl.data import (
+    HERReplayBuffer,
+    LazyTensorStorage,
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
+)
+
+PACKAGES = ("torchrl", "tensordict", "torch")
+logging.getLogger("torchrl").setLevel(logging.WARNING)
+
+
+def _td(data):
+    return TensorDict(data, batch_size=[len(data["act"])])
+
+
+def _filled(data, cls=ReplayBuffer, **options):
+    data = _td(data)
+    buffer = cls(storage=LazyTensorStorage(len(data)), **options)
+    buffer.extend(data)
+    return buffer
+
+
+def _samplers(buffer, sizes):
+    return {n: partial(buffer.sample, n) for n in sizes}
+
+
+def _adder(buffer, envs):
+    steps = [_td(s) for s in w.env_steps(envs)]
+    write = buffer.add if envs == 1 else buffer.extend
+    steps = cycle([s[0] for s in steps] if envs == 1 else steps)
+    return lambda: write(next(steps))
+
+
+def add(sizes):
+    return {n: _adder(_filled(w.transitions()), n) for n in sizes}
+
+
+def train(sizes):
+    buffer = _filled(w.transitions())
+    return {n: w.alternate(_adder(buffer, n), partial(buffer.sample, w.TRAIN_BATCH)) for n in sizes}
+
+
+def uniform(sizes):
+    return _samplers(_filled(w.transitions()), sizes)
+
+
+def per(sizes):
+    try:
+        importlib.import_module("torchrl._torchrl")
+    except ImportError:
+        print("torchrl: per skipped, its compiled sum tree does not load beside this torch")
+        return {}
+    buffer = _filled(w.transitions(), PrioritizedReplayBuffer, alpha=w.ALPHA, beta=w.BETA)
+    buffer.update_priority(torch.arange(w.CAPACITY), torch.from_numpy(w.priorities(w.CAPACITY)))
+
+    def step(n, new):
+        batch, info = buffer.sample(n, return_info=True)
+        buffer.update_priority(info["index"], new)
+        return batch
+
+    return {n: partial(step, n, torch.from_numpy(w.priorities(n))) for n in sizes}
+
+
+def atari(sizes):
+    """Whole stacks for obs and next_obs: the default, and the most memory."""
+    buffer = ReplayBuffer(storage=LazyTensorStorage(w.ATARI_CAPACITY))
+    for episode in w.atari_episodes():
+        obs = w.stacked(episode.pop("frames")).copy()
+        buffer.extend(_td({"obs": obs[:-1], "next_obs": obs[1:], **episode}))
+    return _samplers(buffer, sizes)
+
+
+def her(sizes):
+    """The buffer is not written between samples, so its episode cache always hits."""
+    data = w.goal_transitions()
+    after = {**data["next_obs"], "reward": data["rew"][:, None], "done": data["done"][:, None]}
+
+    def reward(td):
+        distance = (td["next", "achieved_goal"] - td["desired_goal"]).norm(dim=-1, keepdim=True)
+        return -(distance > 0.05).float()
+
+    data = {**data["obs"], "act": data["act"], "next": after}
+    return _samplers(_filled(data, HERReplayBuffer, reward_fn=reward), sizes)

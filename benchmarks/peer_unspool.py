@@ -1,0 +1,122 @@
+"""unspool, through its public API, with its default checks on."""
+
+from functools import partial
+from itertools import cycle
+
+import numpy as np
+import workloads as w
+
+import unspool as us
+
+PACKAGES = ("unspool", "numba", "numpy")
+
+
+def _filled(data):
+    """A buffer that holds all of `data`, written an episode at a time."""
+    starts, stops = w.episode_bounds(data["done"])
+    buffer = us.Buffer(len(data["done"]) + len(starts))
+
+    def observations(obs, next_obs, start, stop):
+        if isinstance(obs, dict):
+            return {key: observations(obs[key], next_obs[key], start, stop) for key in obs}
+        return np.concatenate([obs[start:stop], next_obs[stop - 1 : stop]])
+
+    for start, stop in zip(starts, stops, strict=True):
+        obs = observations(data["obs"], data["next_obs"], start, stop)
+        fields = {"obs": obs, "action": data["act"][start:stop], "reward": data["rew"][start:stop]}
+        buffer.add_episode(fields, end="terminated")
+    return buffer
+
+
+def _samplers(sampler, sizes):
+    return {n: partial(sampler.sample, n) for n in sizes}
+
+
+def _wrapping(envs):
+    """A buffer that its writer has already been round, and that writer's operation."""
+    buffer, never = us.Buffer(w.CAPACITY), np.zeros(envs, bool)
+    steps = [
+        (s["obs"], s["act"], s["rew"], s["next_obs"], s["done"], never) for s in w.env_steps(envs)
+    ]
+    if envs == 1:  # what a plain environment gives: no batch axis, and Python scalars
+        writer = buffer.writer()
+        steps = [[x[0] if x.ndim > 1 else x.item() for x in step] for step in steps]
+    else:
+        writer = buffer.writer(num_envs=envs, autoreset="disabled")
+    steps = cycle(map(tuple, steps))
+    for _ in range(w.CAPACITY * 3 // 2 // envs):
+        writer.add(*next(steps))
+    return buffer, lambda: writer.add(*next(steps))
+
+
+def _learner(buffer, n):
+    replay = us.Transitions(buffer, priority=us.Prioritized(w.ALPHA, w.BETA), seed=0)
+    ids = np.concatenate([buffer.episode(i, "id")["id"] for i in range(len(buffer.lengths))])
+    replay.update_priorities(ids, w.priorities(len(ids)))
+    new = w.priorities(n)
+
+    def step():
+        batch = replay.sample(n)
+        replay.update_priorities(batch["id"], new)
+        return batch
+
+    return step
+
+
+def add(sizes):
+    return {n: _wrapping(n)[1] for n in sizes}
+
+
+def uniform(sizes):
+    return _samplers(us.Transitions(_filled(w.transitions()), seed=0), sizes)
+
+
+def nstep(sizes):
+    buffer = _filled(w.transitions())
+    return _samplers(us.Transitions(buffer, n_step=w.N_STEP, gamma=w.GAMMA, seed=0), sizes)
+
+
+def per(sizes):
+    return {n: _learner(_filled(w.transitions()), n) for n in sizes}
+
+
+def train(sizes):
+    def stepper(buffer, add):
+        return w.alternate(add, partial(us.Transitions(buffer, seed=0).sample, w.TRAIN_BATCH))
+
+    return {n: stepper(*_wrapping(n)) for n in sizes}
+
+
+def train_per(sizes):
+    def stepper(buffer, add):
+        return w.alternate(add, _learner(buffer, w.TRAIN_BATCH))
+
+    return {n: stepper(*_wrapping(n)) for n in sizes}
+
+
+def _stacks(episodes, capacity):
+    buffer = us.Buffer(capacity)
+    writer = buffer.writer(stacked=w.STACK)
+    for episode in episodes:
+        frames = episode["frames"]
+        for t, step in enumerate(zip(episode["act"], episode["rew"], episode["done"], strict=True)):
+            obs, next_obs = frames[t : t + w.STACK], frames[t + 1 : t + 1 + w.STACK]
+            writer.add(obs, step[0], step[1], next_obs, step[2], False)
+    return buffer
+
+
+def warm_up():
+    """Load Numba's compiler, so that the memory figure is the buffer's alone."""
+    _stacks([next(w.atari_episodes())], 100)
+
+
+def atari(sizes):
+    episodes = sum(1 for _ in w.atari_episodes())
+    buffer = _stacks(w.atari_episodes(), w.ATARI_CAPACITY + w.STACK * episodes)
+    return _samplers(us.Transitions(buffer, seed=0), sizes)
+
+
+def her(sizes):
+    hindsight = us.Hindsight(w.goal_reward, terminated="stored", ratio=w.HER_K / (w.HER_K + 1))
+    buffer = _filled(w.goal_transitions())
+    return _samplers(us.Transitions(buffer, hindsight=hindsight, seed=0), sizes)

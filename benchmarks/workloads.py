@@ -1,0 +1,130 @@
+"""The workloads, and the data that every peer is given for them.
+
+A peer is a module ``peer_<name>.py``. For each workload it supports it defines a
+function of that name, which takes the workload's sizes, does the untimed set-up
+and returns ``{size: callable}``. One call of a callable is one timed operation.
+``<workload>__<variant>`` is another way to do the same job; the best one counts.
+"""
+
+import os
+
+import numpy as np
+
+SIZES = {
+    "add": (1, 64),  # environments stepped together
+    "uniform": (256, 4096),  # transitions per batch
+    "nstep": (256, 4096),
+    "per": (256,),  # sample, then update the same priorities
+    "atari": (32, 256),
+    "her": (256,),
+    "train": (1, 64),  # add a step of this many environments to a full buffer, then sample
+    "train_per": (1, 64),  # the same with priorities, and their update
+}
+
+OBS, ACT = int(os.environ.get("BENCH_WIDTH", "17")), 6
+CAPACITY = min(1_000_000, 64_000_000 // OBS)  # so that every peer's buffers fit at once
+TRAIN_BATCH = 256
+GAMMA, N_STEP = 0.99, 3
+ALPHA, BETA = 0.6, 0.4
+ATARI_CAPACITY, FRAME, STACK = 100_000, (84, 84), 4
+HER_OBS, HER_GOAL, HER_ACT, HER_HORIZON, HER_K = OBS + 8, 3, 4, 50, 4
+ADD_CYCLE = 200  # an add benchmark cycles through this many prepared steps
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng(seed).random(shape, dtype=np.float32)
+
+
+def episode_ends(steps, shortest, longest):
+    """Done flags for back-to-back episodes of uniformly random length."""
+    lengths = np.random.default_rng(1).integers(shortest, longest + 1, steps // shortest + 1)
+    last = np.cumsum(lengths) - 1
+    done = np.zeros(steps, bool)
+    done[last[last < steps - shortest]] = True
+    done[-1] = True
+    return done
+
+
+def episode_bounds(done):
+    """Start and stop (exclusive) of each episode."""
+    stop = np.flatnonzero(done) + 1
+    return np.r_[0, stop[:-1]], stop
+
+
+def transitions(steps=CAPACITY, obs=OBS):
+    """A full buffer's worth of transitions, in episodes of 100 to 400 steps."""
+    observations = floats(steps + 1, obs)
+    return {
+        "obs": observations[:-1],
+        "act": floats(steps, ACT, seed=2),
+        "rew": floats(steps, seed=3),
+        "next_obs": observations[1:].copy(),
+        "done": episode_ends(steps, 100, 400),
+    }
+
+
+def env_steps(envs):
+    """Steps as a vector environment gives them; each env ends one episode per cycle."""
+    ends = np.random.default_rng(4).integers(ADD_CYCLE, size=envs)
+    obs = floats(ADD_CYCLE + 1, envs, OBS)
+    return [
+        {
+            "obs": obs[t],
+            "act": floats(envs, ACT, seed=t),
+            "rew": floats(envs, seed=t),
+            "next_obs": obs[t + 1],
+            "done": ends == t,
+        }
+        for t in range(ADD_CYCLE)
+    ]
+
+
+def priorities(count):
+    return floats(count, seed=5) + np.float32(0.01)
+
+
+def atari_episodes():
+    """Yield episodes of 200 to 1000 steps. Step t sees ``frames[t : t + STACK]``."""
+    rng = np.random.default_rng(6)
+    pool = rng.integers(256, size=(1300, *FRAME), dtype=np.uint8)
+    for start, stop in zip(*episode_bounds(episode_ends(ATARI_CAPACITY, 200, 1000)), strict=False):
+        steps = stop - start
+        yield {
+            "frames": pool[: steps + STACK],
+            "act": rng.integers(18, size=steps),
+            "rew": floats(steps),
+            "done": np.arange(steps) == steps - 1,
+        }
+
+
+def stacked(frames):
+    """A view of ``frames`` as ``[steps + 1, STACK, height, width]``."""
+    return np.moveaxis(np.lib.stride_tricks.sliding_window_view(frames, STACK, axis=0), -1, 1)
+
+
+def goal_transitions():
+    """FetchPush-sized transitions, in episodes of 5 to 50 steps."""
+    widths = {"observation": HER_OBS, "achieved_goal": HER_GOAL, "desired_goal": HER_GOAL}
+    obs = {k: floats(CAPACITY + 1, n, seed=i) for i, (k, n) in enumerate(widths.items())}
+    return {
+        "obs": {k: v[:-1] for k, v in obs.items()},
+        "act": floats(CAPACITY, HER_ACT),
+        "rew": floats(CAPACITY),
+        "next_obs": {k: v[1:].copy() for k, v in obs.items()},
+        "done": episode_ends(CAPACITY, 5, HER_HORIZON),
+    }
+
+
+def goal_reward(achieved, desired, info=None):
+    """The user's sparse reward function, called on a whole batch."""
+    return -(np.linalg.norm(achieved - desired, axis=-1) > 0.05).astype(np.float32)
+
+
+def alternate(add, sample):
+    """One operation of the training workloads."""
+
+    def step():
+        add()
+        return sample()
+
+    return step
