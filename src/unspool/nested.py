@@ -24,6 +24,14 @@ def is_under(name: str, parent: str) -> bool:
     return name == parent or name.startswith(parent + "/")
 
 
+def below(path: Path, parent: str) -> Path:
+    """The rest of a path that lies under the name `parent`."""
+    for depth in range(1, len(path) + 1):
+        if name_of(path[:depth]) == parent:
+            return path[depth:]
+    return (name_of(path)[len(parent) + 1 :],)  # `parent` ends inside a key that has slashes
+
+
 def leaves(fields: Any, is_leaf: Callable[[Path, Any], bool]) -> Iterator[tuple[Path, Any]]:
     """Each leaf of a dict of fields. Only its top-level keys are split at slashes."""
     if not isinstance(fields, Mapping):

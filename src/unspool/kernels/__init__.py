@@ -1,1 +1,1 @@
-"""All Numba code. Kernels hold the GIL, allocate nothing and report faults as return values."""
+"""All Numba code. Kernels allocate nothing, and report faults as return values."""

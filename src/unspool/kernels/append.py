@@ -5,16 +5,19 @@ from typing import Any
 import numpy as np
 
 from .index import CUT, NONE, TERMINATED, TRUNCATED, Column, Index
-from .jit import generic_kernel, helper, inline, kernel
+from .jit import generic_kernel, helper, inline, kernel, stage
 from .memory import (
     Bytes,
     Int32,
     Span,
     Struct,
     at,
+    call,
     copy,
     dtype_code,
     equal,
+    greater,
+    lesser,
     load,
     point_at,
     prefetch,
@@ -29,7 +32,7 @@ DISABLED, NEXT_STEP, SAME_STEP = range(3)
 STORED = 0
 UNUSUAL = 1  # inputs must be converted into `staging`
 SUSPECT = 2  # a value may be refused
-CUTS = 4  # an observation does not follow on from the last call
+CUTS = 4  # an observation does not follow on, maybe as the environment overwrote it
 FINALS = 8  # an episode ended in same-step mode, so its final observation is needed
 BROKEN_STACK = 16
 FULL_TABLES = 32
@@ -46,6 +49,7 @@ class Input(Struct):
     given: int  # dtype codes
     wanted: int
     scalar: int
+    array: int  # the address of the caller's array, or 0
     shape: Span[int]
     pitch: int  # bytes per environment
     column: Column
@@ -70,18 +74,27 @@ class Stream(Struct):
 
 class Writer(Struct):
     index: int
+    append: int  # the addresses of those stages
+    advance: int
     mode: int
     frames: int  # per observation
     leaves: int  # arrays per observation
     inputs: Span[Input]  # obs..., next_obs..., step fields..., terminated, truncated
     streams: Span[Stream]
+    rows: Span[int]  # scratch: a row per stream, and one more
 
 
 @generic_kernel
-def offer(address: int, values: tuple[Any, ...]) -> bool:
-    """Aim a writer's inputs at the caller's numbers and arrays, if their shapes are right."""
-    fits: bool = point_at(at(Writer, address).inputs, values)
-    return fits
+def offer(address: int, values: tuple[Any, ...]) -> int:
+    """`append` the caller's own numbers and arrays, if their shapes are right."""
+    writer = at(Writer, address)
+    return call(writer.append, address, 0, 0, 0) if point_at(writer.inputs, values) else UNUSUAL
+
+
+@kernel
+def retry(address: int, settled: int) -> int:
+    """`append` again, with the inputs as they were left."""
+    return call(at(Writer, address).append, address, settled, 0, 0)
 
 
 @helper
@@ -112,10 +125,10 @@ def admit(entry: Input) -> bool:
 def exceeds(data: Bytes, code: int, largest: int) -> bool:
     """Whether any float, read as an integer without its sign, is above `largest`."""
     if code == FLOAT32:
-        top = np.int32(0)
+        excess32, limit = np.int32(0), np.int32(largest)
         for i in range(len(data) // 4):
-            top = max(top, np.int32(load(data, i * 4, np.int32) & 0x7FFF_FFFF))
-        return bool(top > largest)
+            excess32 = np.int32(excess32 | limit - (load(data, i * 4, np.int32) & 0x7FFF_FFFF))
+        return bool(excess32 < 0)
     excess = 0
     for i in range(len(data) // 8):
         excess |= largest - (load(data, i * 8, np.int64) & 0x7FFF_FFFF_FFFF_FFFF)
@@ -138,11 +151,12 @@ def inspect(writer: Writer, settled: int) -> int:
     for env in range(len(writer.streams)):
         stream, end = writer.streams[env], ending(writer, env)
         final = writer.mode == SAME_STEP and end != 0
-        follows = shifted = True
+        follows, shifted, aliased = True, True, False
         for leaf in range(writer.leaves):
             obs, after = writer.inputs[leaf], writer.inputs[writer.leaves + leaf]
             start, frame = env * obs.pitch, obs.column.size
             follows &= equal(obs.data, start, obs.kept, start, obs.pitch)
+            aliased |= obs.array == after.array
             if writer.frames > 1:
                 successor = after.kept if final else after.data
                 shifted &= equal(obs.data, start + frame, successor, start, obs.pitch - frame)
@@ -150,7 +164,7 @@ def inspect(writer: Writer, settled: int) -> int:
         stream.shifted = shifted or (stream.resetting and follows and end == 0)
         if final:
             status |= FINALS
-        if not follows and stream.episode != NONE:
+        if aliased and not follows and stream.episode != NONE:
             status |= CUTS
         if not stream.shifted:
             status |= BROKEN_STACK
@@ -158,22 +172,25 @@ def inspect(writer: Writer, settled: int) -> int:
 
 
 @helper
-def find_room(index: Index, address: int, stream: Stream, step: int) -> None:
-    """Give a stream a free row, and a run that holds it as step `step`.
+def take_row(index: Index, address: int, stream: Stream, step: int) -> int:
+    """Give a stream's episode its next row, as step `step`.
 
     An extent is sized so that the stream fills it while the ring turns by a 32nd. One that is
     older than an 8th of a turn is given up, so that fresh steps are not the next to go.
     """
     age = index.issued - stream.since
     if stream.room == 0 or age > index.capacity // 8:
-        size = (stream.size - stream.room) * (index.capacity // 32) // max(age, 1)
-        size = min(size, 2 * stream.size, LONGEST_EXTENT)
-        stream.size = stream.room = max(
-            min(size, index.capacity - index.issued % index.capacity), 1
-        )
+        size = (stream.size - stream.room) * (index.capacity // 32) // greater(age, 1)
+        size = lesser(size, lesser(2 * stream.size, LONGEST_EXTENT))
+        before_wrap = index.capacity - index.issued % index.capacity
+        stream.size = stream.room = greater(lesser(size, before_wrap), 1)
         stream.since = index.issued
         stream.row = reserve(address, stream.size)
     stream.run = run_for(index, stream.episode, stream.row, step)
+    claim(index, stream.run, stream.row)
+    stream.row += 1
+    stream.room -= 1
+    return stream.row - 1
 
 
 @helper
@@ -195,36 +212,125 @@ def put_observation(writer: Writer, index: Index, env: int) -> None:
         stream.episode = open_episode(index, frame - newest)
     episode = index.episodes[stream.episode]
     episode.first = episode.length
-    step = episode.oldest = max(episode.length - newest, episode.origin)
+    step = episode.oldest = greater(episode.length - newest, episode.origin)
     while step <= episode.length:
-        find_room(index, writer.index, stream, step)
+        row = take_row(index, writer.index, stream, step)
         for leaf in range(writer.leaves):
             obs = writer.inputs[leaf]
             column = obs.column
             start = env * obs.pitch + (newest + step - episode.length) * column.size
-            copy(column.data, stream.row * column.stride, obs.data, start, column.size)
-        claim(index, stream.run, stream.row)
-        stream.row += 1
-        stream.room -= 1
+            copy(column.data, row * column.stride, obs.data, start, column.size)
         step += 1
 
 
-@kernel
-def append(address: int, settled: int) -> int:
+@helper
+def scatter(
+    writer: Writer, start: int, stop: int, inputs: int, inputs_stop: int, shift: int
+) -> None:
+    """Copy some inputs of environments `start` to `stop` to `writer.rows + shift`, unless NONE."""
+    rows = writer.rows
+    for i in range(inputs, inputs_stop):
+        entry = writer.inputs[i]
+        to, stride, size = entry.column.data, entry.column.stride, entry.column.size
+        source, pitch, env = entry.data, entry.pitch, start
+        if i < 2 * writer.leaves and writer.mode == SAME_STEP and stop == start + 1:
+            source = entry.kept if ending(writer, start) else source
+        following = rows[start]
+        warm = lesser(size, 512) if shift and size > 32 else 0  # bytes of the next call's row
+        while env < stop:
+            # Reading a row one turn early lets the processor start each copy's stores sooner.
+            row, following = following, rows[env + 1]
+            env += 1
+            if row != NONE:
+                copy(to, (row + shift) * stride, source, env * pitch - size, size)
+                line = 0
+                while line < warm:
+                    prefetch(to, (row + shift + 1) * stride + line)
+                    line += 64
+
+
+@helper
+def advance_steady(writer: Writer, index: Index, all_follow: bool) -> int:
+    """Count a step for each stream that just goes on in its extent, and note the step's row.
+
+    Returns how many did. The others get NONE.
+    """
+    streams, rows, runs, episodes = writer.streams, writer.rows, index.runs, index.episodes
+    terminated = writer.inputs[len(writer.inputs) - 2].data
+    truncated = writer.inputs[len(writer.inputs) - 1].data
+    labels, stride = index.labels.data, index.labels.stride
+    recent, steady, whole = index.issued - index.capacity // 8, 0, 0
+    for env in range(len(streams)):
+        stream = streams[env]
+        row, slot = stream.row, stream.run
+        rows[env] = NONE
+        if terminated[env] | truncated[env] or not (all_follow or stream.follows):
+            continue
+        if stream.episode == NONE or stream.room == 0 or stream.since < recent:
+            continue
+        run, episode = runs[slot], episodes[stream.episode]
+        count, length, room = run.count, episode.length, stream.room
+        whole += length >= episode.first
+        steady += 1
+        rows[env], stream.row, stream.room = row - 1, row + 1, room - 1
+        run.count, episode.length = count + 1, length + 1
+        store(labels, row * stride, np.int32, slot)
+        prefetch(labels, (row + 1) * stride)
+    index.steps += whole
+    env = 0
+    while len(index.journal) and env < len(streams):
+        if rows[env] != NONE:
+            journal(index, rows[env])
+        env += 1
+    return steady
+
+
+@stage
+def advance(address: int, env: int, follows: int, _: int) -> int:
+    """Store one environment's step where it starts or ends an episode, or needs new rows."""
+    writer = at(Writer, address)
+    index = at(Index, writer.index)
+    stream, end, leaves = writer.streams[env], ending(writer, env), writer.leaves
+    if stream.resetting:
+        stream.resetting = False
+        if follows and end == 0:
+            return 0
+    if not follows and stream.episode != NONE:
+        close_episode(index, stream.episode, np.int64(CUT))
+        stream.episode = NONE
+    if stream.episode == NONE or index.episodes[stream.episode].last_run == NONE:
+        put_observation(writer, index, env)
+    episode = index.episodes[stream.episode]
+    writer.rows[env] = stream.row - 1
+    scatter(writer, env, env + 1, 2 * leaves, len(writer.inputs) - 2, np.int64(0))
+    journal(index, stream.row - 1)
+    writer.rows[env] = take_row(index, writer.index, stream, episode.length + 1)
+    scatter(writer, env, env + 1, leaves, 2 * leaves, np.int64(0))
+    index.steps += episode.length >= episode.first
+    episode.length += 1
+    if end != 0:
+        close_episode(index, stream.episode, end)
+        stream.episode = NONE
+        stream.resetting = writer.mode == NEXT_STEP
+    return 0
+
+
+@stage
+def append(address: int, settled: int, _: int, __: int) -> int:
     """Store the step that a writer's inputs point at, or say what stands in the way."""
     writer = at(Writer, address)
-    index, inputs, streams = at(Index, writer.index), writer.inputs, writer.streams
-    leaves, envs = writer.leaves, len(streams)
+    index, inputs = at(Index, writer.index), writer.inputs
+    leaves, envs = writer.leaves, len(writer.streams)
     if index.spare_episodes < envs or index.spare_runs < envs * (writer.frames + 1):
         return FULL_TABLES
-    all_follow = True
+    all_follow = writer.leaves > 0
     for i in range(len(inputs)):
         entry = inputs[i]
         if settled & UNUSUAL:
-            entry.data, entry.given = entry.staging, entry.wanted
-        if i < leaves and entry.given == entry.wanted:
-            if equal(entry.data, 0, entry.kept, 0, len(entry.kept)):
-                continue  # checked by the last call
+            entry.data, entry.given, entry.array = entry.staging, entry.wanted, 0
+        comparable = i < leaves and entry.given == entry.wanted
+        if comparable and equal(entry.data, 0, entry.kept, 0, len(entry.kept)):
+            continue  # checked by the last call
         all_follow &= i >= leaves
         if not settled & SUSPECT and not admit(entry):
             return SUSPECT if settled & UNUSUAL else UNUSUAL
@@ -233,47 +339,17 @@ def append(address: int, settled: int) -> int:
         if status != STORED:
             return status
 
-    for env in range(envs):
-        stream, end = streams[env], ending(writer, env)
-        follows = all_follow or stream.follows
-        if stream.resetting:
-            stream.resetting = False
-            if follows and end == 0:
-                continue
-        if not follows and stream.episode != NONE:
-            close_episode(index, stream.episode, CUT)
-            stream.episode = NONE
-        if stream.episode == NONE or index.episodes[stream.episode].last_run == NONE:
-            put_observation(writer, index, env)
-        episode, row = index.episodes[stream.episode], stream.row - 1
-        for i in range(2 * leaves, len(inputs) - 2):
-            entry = inputs[i]
-            column = entry.column
-            copy(column.data, row * column.stride, entry.data, env * entry.pitch, entry.pitch)
-        journal(index, row)
-
-        if stream.room == 0 or index.issued - stream.since > index.capacity // 8:
-            find_room(index, writer.index, stream, episode.length + 1)
-        row = stream.row
-        for i in range(leaves, 2 * leaves):
-            entry = inputs[i]
-            column = entry.column
-            source = entry.kept if end != 0 and writer.mode == SAME_STEP else entry.data
-            newest = (env + 1) * entry.pitch - column.size
-            copy(column.data, row * column.stride, source, newest, column.size)
-        ahead = (row + 2) * index.labels.stride
-        prefetch(index.labels.data, ahead)
-        prefetch(index.labels.data, ahead - 64)
-        claim(index, stream.run, row)
-        stream.row = row + 1
-        stream.room -= 1
-        index.steps += episode.length >= episode.first
-        episode.length += 1
-        if end != 0:
-            close_episode(index, stream.episode, end)
-            stream.episode = NONE
-            stream.resetting = writer.mode == NEXT_STEP
-
+    # The steady streams go first, as the others may evict rows.
+    steady = advance_steady(writer, index, all_follow)
+    if steady:
+        scatter(writer, np.int64(0), envs, leaves, 2 * leaves, np.int64(1))
+        scatter(writer, np.int64(0), envs, 2 * leaves, len(inputs) - 2, np.int64(0))
+    env = np.int64(0)
+    while steady < envs:
+        if writer.rows[env] == NONE:
+            call(writer.advance, address, env, all_follow or writer.streams[env].follows, 0)
+            steady += 1
+        env += 1
     for leaf in range(leaves):
         kept = inputs[leaf].kept
         copy(kept, 0, inputs[leaves + leaf].data, 0, len(kept))

@@ -2,9 +2,13 @@
 
 import numpy as np
 
-from .index import AHEAD, Index, Ints, is_anchor, seek
-from .jit import inline, kernel
-from .memory import at, prefetch, span
+from .index import NONE, Index, Ints, is_anchor, seek
+from .jit import inline, kernel, stage
+from .memory import Struct, at, lesser, load, prefetch, span
+from .pipeline import Work
+
+LAG = 24
+MOST_ATTEMPTS = 128
 
 
 @inline
@@ -22,28 +26,46 @@ def draw_key(seed: int, draw: int) -> int:
     return np.int64(uniform(seed, draw) * 2.0**53) * 2053 + draw  # type: ignore[return-value]
 
 
-@kernel
-def pick_uniform(address: int, history: int, seed: int, draw: int, rows: Ints) -> bool:
-    """Fill `rows` [B] with uniform anchors, by drawing rows and rejecting the rest.
+@inline
+def warm(index: Index, row: int) -> None:
+    """Prefetch a row's label and small fields, all at once, which memory serves fastest."""
+    packed, line = index.packed, 0
+    while line < packed.size:
+        prefetch(packed.data, row * packed.stride + line)
+        line += 64
+    prefetch(packed.data, row * packed.stride + packed.size)
 
-    Returns False if anchors are too rare for that.
-    """
-    index, out, key = at(Index, address), span(rows), draw_key(seed, draw)
-    labels, reserved = index.labels, min(index.issued, index.capacity)
-    found = tries = 0
-    while found < len(out):
-        if tries > 16 * len(out) + 64:
-            return False
-        start = found
-        for i in range(start, len(out) + AHEAD):
-            if i < len(out):
-                out[i] = int(uniform(key, tries) * reserved)
-                prefetch(labels.data, out[i] * labels.stride)
-                tries += 1
-            if i - AHEAD >= start:
-                row = out[found] = out[i - AHEAD]
-                found += is_anchor(index, row, history)
-    return True
+
+class Uniform(Struct):
+    index: int
+    history: int
+
+
+@stage
+def pick_uniform(address: int, work_address: int, start: int, stop: int) -> int:
+    """Draw uniform anchors, by drawing rows until each is one. Fails if anchors are too rare."""
+    job, work = at(Uniform, address), at(Work, work_address)
+    index, rows, key = at(Index, job.index), work.rows, draw_key(work.seed, work.draw)
+    history = job.history
+    reserved = float(lesser(index.issued, index.capacity))
+    for attempt in range(MOST_ATTEMPTS):
+        # A row is drawn and prefetched, and tested a few turns later. NONE awaits another draw.
+        rejected = False
+        for i in range(start, stop + LAG):
+            if i < stop and (attempt == 0 or rows[i] == NONE):
+                row = int(uniform(key, attempt << 40 | i) * reserved)
+                rows[i] = NONE - 1 - row
+                warm(index, row)
+            if start <= i - LAG // 2 < stop and rows[i - LAG // 2] < NONE:
+                label = (NONE - 1 - rows[i - LAG // 2]) * index.labels.stride
+                prefetch(index.runs, load(index.labels.data, label, np.int32))
+            if i - LAG >= start and rows[i - LAG] < NONE:
+                row = rows[i - LAG] = NONE - 1 - rows[i - LAG]
+                if not is_anchor(index, row, history):
+                    rows[i - LAG], rejected = NONE, True
+        if not rejected:
+            return 0
+    return 1
 
 
 @kernel

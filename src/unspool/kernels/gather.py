@@ -1,55 +1,54 @@
-"""The one kernel that copies stored fields into batches."""
+"""The one stage that copies stored fields into batches."""
 
-import numpy as np
-from numpy.typing import NDArray
-
-from .index import AHEAD, Column, Ints
-from .jit import kernel
-from .memory import Span, Struct, at, copy, prefetch, span
+from .index import AHEAD, Column
+from .jit import stage
+from .memory import Span, Struct, at, copy, lesser, prefetch
+from .pipeline import Work
 
 
 class Move(Struct):
-    """One output: for each sample, `width` rows of a column.
-
-    Both offsets are per sample, so one table serves every batch size.
-    """
+    """Copies [count, width] rows of a column. A negative row leaves its place as it is."""
 
     column: Column
     width: int
-    rows_offset: int
-    out_offset: int
+    rows_at: int
+    out_at: int
+    large: bool  # which block of outputs
 
 
 class Moves(Struct):
     moves: Span[Move]
-    chunk: int  # samples whose rows stay in cache from the first move to the last
 
 
-@kernel
-def gather(address: int, count: int, rows: Ints, block: NDArray[np.uint8]) -> None:
-    """Copy `count` samples into `block`. A negative row leaves its place as it is.
-
-    A move reads its [count, width] rows from `rows_offset * count` of `rows`, and writes
-    [count, width, size] bytes from `out_offset * count` of `block`.
-    """
-    table, sources, out = at(Moves, address), span(rows), span(block)
-    start = 0
-    while start < count:
-        stop = min(start + table.chunk, count)
-        for m in range(len(table.moves)):
-            move = table.moves[m]
-            data, stride, size = move.column.data, move.column.stride, move.column.size
-            first = move.rows_offset * count
-            last, warm = first + count * move.width - 1, min(size, 512) - 1
-            to = move.out_offset * count + start * move.width * size
-            for i in range(first + start * move.width, first + stop * move.width):
-                ahead = sources[min(i + AHEAD, last)] * stride
-                line = 0
-                while line < warm:
-                    prefetch(data, ahead + line)
-                    line += 64
-                prefetch(data, ahead + warm)
-                if sources[i] >= 0:
-                    copy(out, to, data, sources[i] * stride, size)
-                to += size
-        start = stop
+@stage
+def gather(address: int, work_address: int, start: int, stop: int) -> int:
+    """Make every move for samples `start` to `stop`, prefetching the rows to come."""
+    moves, work = at(Moves, address).moves, at(Work, work_address)
+    rows, count = work.rows, work.count
+    for m in range(len(moves)):
+        move = moves[m]
+        data, stride, size = move.column.data, move.column.stride, move.column.size
+        out, to = work.large if move.large else work.small, move.out_at * count
+        to += start * move.width * size
+        i = move.rows_at * count + start * move.width
+        last, lead = i + (stop - start) * move.width - 1, lesser(AHEAD, 1 + 2048 // (size + 1))
+        while i <= last:
+            row, ahead = rows[i], rows[lesser(i + lead, last)] * stride
+            prefetch(data, ahead + size - 1)
+            if row < 0:
+                pass
+            elif 128 < size < 4096:  # longer rows are best left to the processor's prefetcher
+                done = 0
+                while done < size - 64:
+                    prefetch(data, ahead + done)
+                    copy(out, to + done, data, row * stride + done, 64)
+                    done += 64
+                prefetch(data, ahead + done)
+                copy(out, to + size - 64, data, row * stride + size - 64, 64)
+            else:
+                prefetch(data, ahead)
+                prefetch(data, ahead + (size >> 1))
+                copy(out, to, data, row * stride, size)
+            to += size
+            i += 1
+    return 0

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .jit import helper, inline, kernel
-from .memory import Bytes, Int32, Span, Struct, at, load, span
+from .memory import Bytes, Int32, Span, Struct, at, greater, load, span
 
 Ints = NDArray[np.int64]
 
@@ -61,6 +61,7 @@ class Index(Struct):
     terminated: int  # stored episodes that terminated
     version: int  # changes whenever episodes do
     labels: Column  # int32 run slots; stale ones are never cleared
+    packed: Column  # the block that holds the labels, and how much of a row to prefetch
     runs: Span[Run]
     free_run: int
     spare_runs: int
@@ -80,16 +81,22 @@ def run_of(index: Index, row: int) -> int:
 
 
 @inline
-def id_of(index: Index, lap_start: int, row: int) -> int:
+def live_run(index: Index, row: int) -> Run:
+    """The run of a row that is known to have one."""
+    return index.runs[load(index.labels.data, row * index.labels.stride, np.int32)]
+
+
+@inline
+def id_of(row: int, lap_start: int, issued: int, capacity: int) -> int:
     """The id of a live row, given the id of row 0."""
-    return lap_start + row - (index.capacity if lap_start + row >= index.issued else 0)
+    return lap_start + row - (capacity if lap_start + row >= issued else 0)
 
 
 @inline
 def anchors_start(episode: Episode, history: int) -> int:
     """The first step whose `history` earlier frames are stored, or never were."""
     trimmed = episode.oldest != episode.origin
-    return max(episode.first, episode.oldest + history) if trimmed else 0
+    return greater(episode.first, episode.oldest + history) if trimmed else episode.first
 
 
 @inline
@@ -100,12 +107,14 @@ def anchors_stop(episode: Episode) -> int:
 
 @inline
 def is_anchor(index: Index, row: int, history: int) -> bool:
-    slot = run_of(index, row)
-    if slot == NONE:
+    run = index.runs[load(index.labels.data, row * index.labels.stride, np.int32)]
+    offset = row - run.row
+    if greater(history, index.history) <= offset < run.count - 1:
+        return True  # all that it needs is in its run, so the episode can stay out of the cache
+    if not 0 <= offset < run.count:
         return False
-    run = index.runs[slot]
     episode = index.episodes[run.episode]
-    return anchors_start(episode, history) <= run.step + row - run.row < anchors_stop(episode)
+    return anchors_start(episode, history) <= run.step + offset < anchors_stop(episode)
 
 
 @kernel
@@ -115,7 +124,7 @@ def anchor_ranges(address: int, history: int, slots: Ints, starts: Ints, counts:
     for i in range(len(slots)):
         episode = index.episodes[span(slots)[i]]
         start = span(starts)[i] = anchors_start(episode, history)
-        span(counts)[i] = max(anchors_stop(episode) - start, 0)
+        span(counts)[i] = greater(anchors_stop(episode) - start, 0)
 
 
 @helper
@@ -144,7 +153,7 @@ def ids_of_rows(address: int, rows: Ints) -> None:
     index, out = at(Index, address), span(rows)
     lap_start = index.issued - index.issued % index.capacity
     for i in range(len(out)):
-        out[i] = id_of(index, lap_start, out[i])
+        out[i] = id_of(out[i], lap_start, index.issued, index.capacity)
 
 
 @kernel
@@ -160,15 +169,14 @@ def rows_of_ids(address: int, ids: Ints, history: int) -> int:
         if not -1 <= out[i] < index.issued:
             return i
         row = NONE
-        if out[i] >= max(index.issued - index.capacity, 0):
+        if out[i] >= greater(index.issued - index.capacity, 0):
             row = out[i] - lap_start + (index.capacity if out[i] < lap_start else 0)
-            slot = run_of(index, row)
-            if slot == NONE:
-                return i
-            run = index.runs[slot]
-            if not 0 <= run.step + row - run.row < index.episodes[run.episode].length:
-                return i
-            if history >= 0 and not is_anchor(index, row, history):
-                row = NONE
+            if not is_anchor(index, row, greater(history, 0)):
+                if run_of(index, row) == NONE:
+                    return i
+                run = live_run(index, row)
+                if not 0 <= run.step + row - run.row < index.episodes[run.episode].length:
+                    return i
+                row = row if history == NONE else NONE
         out[i] = row
     return NONE

@@ -273,6 +273,43 @@ def prefetch(typing: Any, items: Any, position: Any) -> Any:
     return types.none(items, types.int64), generate
 
 
+@_intrinsic
+def fetch_add(typing: Any, counters: Any, position: Any, amount: Any) -> Any:
+    """`fetch_add(counters, position, amount)`: add atomically, and return the old value."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _typed(builder, _item(context, builder, signature, args)[1], _I64)
+        return builder.atomic_rmw("add", pointer, args[2], "seq_cst")
+
+    return types.int64(counters, types.int64, types.int64), generate
+
+
+@_intrinsic
+def call(typing: Any, function: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """`call(function, a, b, c, d)`: call the C function of four integers at an address."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        shape = ir.FunctionType(_I64, [_I64] * 4)
+        return builder.call(builder.inttoptr(args[0], shape.as_pointer()), args[1:])
+
+    return types.int64(*[types.int64] * 5), generate
+
+
+def _extreme(comparison: str) -> Callable[..., Any]:
+    def typer(typing: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.select(builder.icmp_signed(comparison, *args), *args)
+
+        integers = isinstance(left, types.Integer) and isinstance(right, types.Integer)
+        return (types.int64(types.int64, types.int64), generate) if integers else None
+
+    return _intrinsic(typer)
+
+
+# `min` and `max` of two integers. Numba compiles the built-ins anew for each pair of types.
+lesser, greater = _extreme("<"), _extreme(">")
+
+
 def _both(context: Any, builder: Any, args: Any) -> tuple[Any, Any, Any]:
     """Two addresses and a size, from (span, offset, span, offset, size)."""
     first, second = (_locate(context, builder, args[i], args[i + 1], args[4]) for i in (0, 2))
@@ -325,8 +362,9 @@ def dtype_code(dtype: Any) -> int:
 def point_at(typing: Any, inputs: Any, values: Any) -> Any:
     """`point_at(inputs, values)`: aim each input's `data` at one number or array of a tuple.
 
-    An input is a struct with `data`, `given` (set to the dtype code), `scalar` (holds a number
-    that is not an array) and `shape`. Returns whether every value has its input's shape.
+    An input is a struct with `data`, `given` (set to the dtype code), `array` (set to the
+    address, or 0 for a number), `scalar` (holds a number) and `shape`. Returns whether every
+    value has its input's shape.
     """
     numbers = (types.Boolean, types.Integer, types.Float)
     if not all(isinstance(getattr(value, "dtype", value), numbers) for value in values):
@@ -351,13 +389,18 @@ def point_at(typing: Any, inputs: Any, values: Any) -> Any:
                 view = context.make_array(kind)(context, builder, value)
                 dtype, pointer, count = as_dtype(kind.dtype), view.data, view.nitems
                 shape = cgutils.unpack_tuple(builder, view.shape, kind.ndim)
+                array = builder.ptrtoint(pointer, _I64)
             else:
-                dtype, count, shape = as_dtype(kind), _I64(1), []
+                dtype, count, shape, array = as_dtype(kind), _I64(1), [], _I64(0)
                 pointer = _member(builder, owner, entry, "scalar")[1]
                 cell = _typed(builder, pointer, context.get_data_type(kind))
                 context.pack_value(builder, kind, value, cell)
             data = _make_span(builder, pointer, builder.mul(count, _I64(dtype.itemsize)))
-            for name, member in (("data", data), ("given", _I64(dtype_code(dtype)))):
+            for name, member in (
+                ("data", data),
+                ("given", _I64(dtype_code(dtype))),
+                ("array", array),
+            ):
                 field = _member(builder, owner, entry, name)[1]
                 builder.store(member, _typed(builder, field, member.type))
             expected = _read(context, builder, *_member(builder, owner, entry, "shape"))

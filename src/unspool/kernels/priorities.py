@@ -1,18 +1,17 @@
-"""A binary sum tree with a leaf per row, walked level by level across a whole batch.
+"""A sum tree with a leaf per row, walked level by level across a whole batch.
 
-Node 1 is the root and node k has children 2k and 2k + 1. Parents are always recomputed from
-their children, so nothing drifts. Eviction leaves the tree alone: a draw that lands on a row
-that is no longer an anchor clears that leaf and draws again.
+Nodes 0 to 7 are the top level, and node k's eight children start at 8k + 8, on one cache line.
+Parents are always recomputed from their children, so nothing drifts. Eviction leaves the tree
+alone: a draw that lands on a row that is no longer an anchor clears that leaf and draws again.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .draw import draw_key, uniform
-from .index import AHEAD, NONE, Index, Ints, is_anchor, run_of
+from .draw import LAG, draw_key, uniform, warm
+from .index import NONE, Index, Ints, is_anchor, live_run
 from .jit import helper, inline, kernel
-from .memory import Span, Struct, at, prefetch, span
-from .transitions import Floats
+from .memory import Span, Struct, at, greater, lesser, prefetch, span
 
 LEAST_MASS = 1e-300  # keeps a priority of 0 apart from an empty leaf, and weights finite
 
@@ -22,6 +21,7 @@ class Tree(Struct):
     history: int
     chosen: Span[int]  # for a view, the serial of each chosen episode by slot; else empty
     sums: Span[float]
+    leaves: int  # the node of row 0
     alpha: float
     eps: float
     ceiling: float  # the highest priority allowed
@@ -29,26 +29,33 @@ class Tree(Struct):
     seen: int  # journal entries; NONE before the first look
     nodes: Span[int]  # scratch
     offsets: Span[float]  # scratch
+    before: Span[float]  # scratch: the mass before each of eight children
 
 
 @inline
 def mass(tree: Tree, priority: float) -> float:
-    return max((priority + tree.eps) ** tree.alpha, LEAST_MASS)  # type: ignore[no-any-return]
+    return float((priority + tree.eps) ** tree.alpha) + LEAST_MASS
+
+
+@inline
+def sum_of_eight(sums: Span[float], first: int) -> float:
+    low = (sums[first] + sums[first + 1]) + (sums[first + 2] + sums[first + 3])
+    return low + ((sums[first + 4] + sums[first + 5]) + (sums[first + 6] + sums[first + 7]))
 
 
 @helper
 def repair(tree: Tree, count: int) -> None:
     """Recompute the ancestors of the first `count` leaves in `tree.nodes`."""
-    sums, nodes = tree.sums, tree.nodes
-    width = len(sums) // 4  # of the level to recompute
-    while width > count:
+    sums, nodes, above = tree.sums, tree.nodes, tree.leaves
+    while above > count:  # nodes above the level just done
         for i in range(count):
-            node = nodes[i] = nodes[i] >> 1
-            sums[node] = sums[2 * node] + sums[2 * node + 1]
-        width >>= 1
-    node = 2 * width - 1
-    while node > 0:
-        sums[node] = sums[2 * node] + sums[2 * node + 1]
+            first = nodes[i] & ~7
+            nodes[i] = (first >> 3) - 1
+            sums[(first >> 3) - 1] = sum_of_eight(sums, first)
+        above = (above >> 3) - 1
+    node = lesser(above, (len(sums) >> 3) - 1) - 1
+    while node >= 0:
+        sums[node] = sum_of_eight(sums, 8 * node + 8)
         node -= 1
 
 
@@ -56,25 +63,45 @@ def repair(tree: Tree, count: int) -> None:
 def catch_up(address: int) -> None:
     """Give the largest priority so far to the steps written since the last call."""
     tree = at(Tree, address)
-    index, leaves = at(Index, tree.index), len(tree.sums) // 2
+    index = at(Index, tree.index)
     # A step is evicted before the journal, of twice the capacity, comes round to it.
-    start, stop = max(tree.seen, index.journalled - len(index.journal)), index.journalled
+    start, stop = greater(tree.seen, index.journalled - len(index.journal)), index.journalled
     if tree.seen == NONE:
-        start, stop = 0, min(index.issued, index.capacity)
-    fresh, count = mass(tree, tree.largest), 0
+        start, stop = 0, lesser(index.issued, index.capacity)
+    fresh, count = mass(tree, tree.largest), np.int64(0)
     for entry in range(start, stop):
         row = entry if tree.seen == NONE else index.journal[entry & (len(index.journal) - 1)]
         wanted = is_anchor(index, row, tree.history)
         if wanted and len(tree.chosen):
-            slot = index.runs[run_of(index, row)].episode
+            slot = live_run(index, row).episode
             wanted = slot < len(tree.chosen) and tree.chosen[slot] == index.episodes[slot].serial
-        tree.sums[leaves + row] = fresh if wanted else 0.0
-        tree.nodes[count] = leaves + row
+        tree.sums[tree.leaves + row] = fresh if wanted else 0.0
+        tree.nodes[count] = tree.leaves + row
         count += 1
         if count == len(tree.nodes) or entry == stop - 1:
             repair(tree, count)
-            count = 0
+            count = np.int64(0)
     tree.seen = index.journalled
+
+
+@helper
+def descend(tree: Tree, count: int) -> None:
+    """Turn `count` offsets into the total mass into the leaves where they lie."""
+    sums, nodes, offsets, above = tree.sums, tree.nodes, tree.offsets, 0
+    before = tree.before
+    while above <= tree.leaves:
+        for i in range(count):
+            # Rounding can lead into the empty end of the tree, which is not stored.
+            first, offset = lesser(8 * nodes[i] + 8, len(sums) - 8), offsets[i]
+            child, total = 0, 0.0
+            for k in range(7):  # counting, as a branch here could not be predicted
+                total += sums[first + k]
+                before[k + 1] = total
+                child += offset >= total
+            node = nodes[i] = first + child
+            offsets[i] = offset - before[child]
+            prefetch(sums, 8 * node + 8 if above < tree.leaves else node)
+        above = 8 * above + 8
 
 
 @kernel
@@ -82,30 +109,20 @@ def pick_prioritized(address: int, seed: int, draw: int, rows: Ints) -> bool:
     """Fill `rows` [B] with anchors in proportion to their mass. False if there are none."""
     tree = at(Tree, address)
     index, out, key = at(Index, tree.index), span(rows), draw_key(seed, draw)
-    sums, nodes, offsets, leaves = tree.sums, tree.nodes, tree.offsets, len(tree.sums) // 2
+    sums, nodes, leaves = tree.sums, tree.nodes, tree.leaves
     found = tries = 0
     while found < len(out):
-        if sums[1] == 0:
+        total, count = sum_of_eight(sums, np.int64(0)), lesser(len(out) - found, len(nodes))
+        if total == 0:
             return False
-        count = min(len(out) - found, len(nodes))
         for i in range(count):
-            nodes[i], offsets[i] = 1, uniform(key, tries + i) * sums[1]
+            nodes[i], tree.offsets[i] = -1, uniform(key, tries + i) * total
         tries += count
-        width = 1
-        while width < leaves:
-            for i in range(count):
-                node, offset = 2 * nodes[i], offsets[i]
-                left = sums[node]
-                right = (offset >= left) & (sums[node + 1] > 0)
-                offsets[i] = offset - left * right
-                nodes[i] = node + right
-                prefetch(sums, 2 * (node + right))
-            width *= 2
-        stale = 0
-        for i in range(-AHEAD, count):
-            ahead = nodes[min(i + AHEAD, count - 1)] - leaves
-            prefetch(index.labels.data, ahead * index.labels.stride)
-            if i < 0:
+        descend(tree, count)
+        stale = np.int64(0)
+        for i in range(-LAG, count):
+            warm(index, nodes[lesser(i + LAG, count - 1)] - leaves)
+            if i < 0 or sums[nodes[i]] == 0:
                 continue
             if is_anchor(index, nodes[i] - leaves, tree.history):
                 out[found] = nodes[i] - leaves
@@ -120,14 +137,15 @@ def pick_prioritized(address: int, seed: int, draw: int, rows: Ints) -> bool:
 
 
 @kernel
-def weigh(address: int, rows: Ints, beta: float, weights: Floats) -> None:
+def weigh(address: int, rows: Ints, beta: float, weights: NDArray[np.float32]) -> None:
     """Importance weights [B] of `rows[:B]`: (least mass in the batch / mass) ** beta."""
     tree, anchors, out = at(Tree, address), span(rows), span(weights)
-    sums, leaves, least = tree.sums, len(tree.sums) // 2, np.inf
+    sums, leaves, least = tree.sums, tree.leaves, np.inf
     for i in range(len(out)):
-        least = min(least, sums[leaves + anchors[i]])
+        least = sums[leaves + anchors[i]] if sums[leaves + anchors[i]] < least else least
     for i in range(len(out)):
-        out[i] = (least / sums[leaves + anchors[i]]) ** beta
+        ratio = least / sums[leaves + anchors[i]]
+        out[i] = np.float32(ratio) ** np.float32(beta) if ratio > 1e-30 else ratio**beta
 
 
 @kernel
@@ -137,17 +155,17 @@ def set_priorities(address: int, rows: Ints, priorities: NDArray[np.float64]) ->
     Returns the place of the first bad priority, before any change, or NONE.
     """
     tree, targets, values = at(Tree, address), span(rows), span(priorities)
-    sums, leaves, count = tree.sums, len(tree.sums) // 2, 0
+    sums, leaves, count = tree.sums, tree.leaves, np.int64(0)
     for i in range(len(values)):
         if not 0 <= values[i] <= tree.ceiling:
             return i
     for i in range(len(values)):
         if targets[i] != NONE and sums[leaves + targets[i]] > 0:
             sums[leaves + targets[i]] = mass(tree, values[i])
-            tree.largest = max(tree.largest, values[i])
+            tree.largest = values[i] if values[i] > tree.largest else tree.largest
             tree.nodes[count] = leaves + targets[i]
             count += 1
         if count == len(tree.nodes) or i == len(values) - 1:
             repair(tree, count)
-            count = 0
+            count = np.int64(0)
     return NONE

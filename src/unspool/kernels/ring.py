@@ -4,7 +4,7 @@ import numpy as np
 
 from .index import NONE, OPEN, TERMINATED, Index, run_of
 from .jit import helper, inline, kernel
-from .memory import at, store
+from .memory import at, greater, lesser, prefetch, store
 
 
 @helper
@@ -32,15 +32,15 @@ def reserve(address: int, count: int) -> int:
             continue
         run = index.runs[slot]
         episode = index.episodes[run.episode]
-        gone = min(run.count, stop - row)
+        gone = lesser(run.count, stop - row)
         row += gone
         run.row += gone
         run.step += gone
         run.count -= gone
-        index.steps += min(episode.first, episode.length)
+        index.steps += lesser(episode.first, episode.length)
         episode.oldest = run.step
         episode.first = run.step + index.history
-        index.steps -= min(episode.first, episode.length)
+        index.steps -= lesser(episode.first, episode.length)
         if run.count == 0:
             episode.first_run = run.next
             if run.next == NONE:
@@ -49,6 +49,7 @@ def reserve(address: int, count: int) -> int:
             index.free_run = slot
             index.spare_runs += 1
             release_if_gone(index, run.episode)
+    prefetch(index.labels.data, stop * index.labels.stride)  # where the next eviction starts
     index.issued += count
     index.version += 1
     return start
@@ -138,6 +139,6 @@ def link_episode(
         claim(index, run, row)
         journal(index, row)
         row = row + 1 if row + 1 < index.capacity else 0
-    index.steps += max(length - episode.first, 0)
+    index.steps += greater(length - episode.first, 0)
     index.version += 1
     close_episode(index, slot, end)

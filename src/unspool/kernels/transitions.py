@@ -1,14 +1,29 @@
-"""From anchors to the rows and targets of transitions."""
+"""Stages that go from anchors to the rows and targets of transitions."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .index import AHEAD, NONE, TERMINATED, Column, Index, Ints, anchors_stop, id_of, run_of, seek
-from .jit import kernel
-from .memory import Struct, at, load, prefetch, span
+from .index import (
+    AHEAD,
+    NONE,
+    TERMINATED,
+    Column,
+    Index,
+    anchors_stop,
+    id_of,
+    run_of,
+    seek,
+)
+from .jit import stage
+from .memory import Float32, Span, Struct, at, greater, lesser, load, prefetch, store
+from .pipeline import Work
 
-Flags = NDArray[np.bool_]
-Floats = NDArray[np.float32]
+
+class Relabelled(Struct):
+    """What hindsight changes. An empty span, or an empty range, means "as stored"."""
+
+    bounds: Span[int]  # sample i's steps are `bounds[i]` to `bounds[i + 1]` of the spans below
+    rewards: Span[Float32]
+    endings: Span[bool]
 
 
 class Returns(Struct):
@@ -16,87 +31,91 @@ class Returns(Struct):
     reward: Column  # float32 or float64
     n_step: int
     gamma: float
+    id_at: int  # places of outputs
+    reward_at: int
+    discount_at: int
+    terminated_at: int
+    relabelled: Relabelled
 
 
-@kernel
-def follow(
-    address: int,
-    rows: Ints,
-    step_bounds: Ints,
-    new_rewards: Floats,
-    new_endings: Flags,
-    ids: Ints,
-    rewards: Floats,
-    discounts: Floats,
-    terminated: Flags,
-) -> None:
-    """Walk up to n steps from each anchor in `rows[:B]`; `rows[B:2B]` get the rows reached.
+@stage
+def follow(address: int, work_address: int, start: int, stop: int) -> int:
+    """Walk up to n steps from each anchor. The second list of rows gets the rows reached.
 
     With k steps taken: reward = sum of gamma^j r_j for j < k, and discount = gamma^k, or 0 if
-    the last of them terminated. The four outputs are [B].
-
-    With hindsight, sample i's steps are `step_bounds[i]` to `step_bounds[i + 1]` of `new_rewards`
-    and `new_endings`. An empty range, or an empty array, means "as stored".
+    the last of them terminated.
     """
-    job = at(Returns, address)
-    index, anchors, count = at(Index, job.index), span(rows), len(span(ids))
-    bounds = span(step_bounds)
+    job, work = at(Returns, address), at(Work, work_address)
+    index, rows, out, count = at(Index, job.index), work.rows, work.small, work.count
+    labels, label_stride, runs = index.labels.data, index.labels.stride, index.runs
     data, stride, wide = job.reward.data, job.reward.stride, job.reward.size == 8
-    lap_start, n_step, gamma = index.issued - index.issued % index.capacity, job.n_step, job.gamma
-    for i in range(count):
-        ahead, k = anchors[min(i + AHEAD, count - 1)], 0
-        while k < min(n_step, 8):
-            prefetch(data, (ahead + k) * stride)
-            k += 1
-        row = anchors[i]
-        span(ids)[i] = id_of(index, lap_start, row)
-        run = index.runs[run_of(index, row)]
-        episode = index.episodes[run.episode]
-        step = run.step + row - run.row
-        stop, new = min(step + n_step, anchors_stop(episode)), NONE
+    issued, capacity, n_step, gamma = index.issued, index.capacity, job.n_step, job.gamma
+    id_at, reward_at = job.id_at * count, job.reward_at * count
+    discount_at, terminated_at = job.discount_at * count, job.terminated_at * count
+    lap_start, changes, bounds = issued - issued % capacity, job.relabelled, job.relabelled.bounds
+    for i in range(start, stop):
+        ahead = rows[lesser(i + AHEAD, stop - 1)] * stride
+        prefetch(data, ahead)
+        prefetch(data, ahead + lesser(n_step - 1, 1) * stride)
+        prefetch(data, ahead + lesser(n_step - 1, 2) * stride)
+        row = rows[i]
+        store(out, id_at + 8 * i, np.int64, id_of(row, lap_start, issued, capacity))
+        run = runs[load(labels, row * label_stride, np.int32)]
+        steps, new, left = n_step, NONE, run.row + run.count - 1 - row
         if len(bounds) and bounds[i] < bounds[i + 1]:
-            new = bounds[i]
-            stop = step + bounds[i + 1] - new
-        total, discount, ended = 0.0, 1.0, False
-        while step < stop and not ended:
-            step += 1
-            ended = step == episode.length and episode.end == TERMINATED
+            steps, new = bounds[i + 1] - bounds[i], bounds[i]
+        terminal = NONE  # how many steps lead to a stored termination
+        if steps >= left:
+            episode = index.episodes[run.episode]
+            step = run.step + row - run.row
+            steps = lesser(steps, anchors_stop(episode) - step)
+            if episode.end == TERMINATED:
+                terminal = episode.length - step
+        total, discount, ended, k = 0.0, 1.0, False, 0
+        while k < steps and not ended:
+            ended = k + 1 == terminal
             if new != NONE:
-                total += discount * span(new_rewards)[new]
-                ended = span(new_endings)[new] if len(new_endings) else ended
-                new += 1
+                total += discount * changes.rewards[new + k]
+                ended = changes.endings[new + k] if len(changes.endings) else ended
             elif wide:
                 total += discount * load(data, row * stride, np.float64)
             else:
                 total += discount * load(data, row * stride, np.float32)
             discount *= gamma
-            if row + 1 < run.row + run.count:
-                row += 1
+            k += 1
+            if left > 0:
+                row, left = row + 1, left - 1
             elif run.next != NONE:  # or else the final observation was not recorded
-                run = index.runs[run.next]
-                row = run.row
-        anchors[count + i] = row
-        span(rewards)[i] = total
-        span(discounts)[i] = 0.0 if ended else discount
-        span(terminated)[i] = ended
+                run = runs[run.next]
+                row, left = run.row, run.count - 1
+        rows[count + i] = row
+        store(out, reward_at + 4 * i, np.float32, total)
+        store(out, discount_at + 4 * i, np.float32, 0.0 if ended else discount)
+        out[terminated_at + i] = ended
+    return 0
 
 
-@kernel
-def stack_rows(address: int, rows: Ints, source: int, target: int, real: Flags) -> None:
-    """Expand B rows, from `rows[source]`, to the [B, S] rows of their stacks, at `rows[target]`.
+class Stacks(Struct):
+    index: int
+    frames: int
+    rows_at: int  # [count] newest frames
+    stacks_at: int  # [count, frames] rows to fill
+    mask_at: int  # [count, frames] output: the frames of step 0 and later
 
-    Frames from before the episode's first row repeat that row. `real` [B, S] marks the frames
-    of step 0 and later.
-    """
-    index, table, mask = at(Index, address), span(rows), span(real)
-    count, frames = real.shape
-    for i in range(count):
-        row = table[source + i]
+
+@stage
+def stack_rows(address: int, work_address: int, start: int, stop: int) -> int:
+    """Expand rows to those of their stacks. An episode's first row stands in for earlier ones."""
+    job, work = at(Stacks, address), at(Work, work_address)
+    index, rows, frames, count = at(Index, job.index), work.rows, job.frames, work.count
+    for i in range(start, stop):
+        row = rows[job.rows_at * count + i]
         slot = run_of(index, row)
         run = index.runs[slot]
         origin = index.episodes[run.episode].origin
         step = run.step + row - run.row - frames
         for place in range(i * frames, (i + 1) * frames):
             step += 1
-            mask[place] = step >= 0
-            table[target + place] = seek(index, slot, max(step, origin))
+            work.small[job.mask_at * count + place] = step >= 0
+            rows[job.stacks_at * count + place] = seek(index, slot, greater(step, origin))
+    return 0

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from .. import checks
 from ..errors import EmptyError, InputError, RangeError
-from ..kernels.draw import pick_ranked, pick_uniform
+from ..kernels.draw import Uniform, pick_ranked, pick_uniform
 from ..kernels.index import Ints, anchor_ranges
+from ..store.pipeline import Steps
 from ..store.source import Source
 
 
@@ -26,11 +27,15 @@ class Anchors:
         self._tables = source._store.tables
         self._cached: tuple[int, Ranges] | None = None
 
+    def picker(self) -> Steps:
+        """A stage that draws anchors as a batch is built. It may fail, and views have none."""
+        if self.source._chosen is not None:
+            return []
+        return [(pick_uniform, Uniform(self._tables.address, self.history))]
+
     def pick(self, seed: int, draw: int, rows: Ints) -> None:
-        """Fill `rows` [B] uniformly, with replacement."""
-        address, whole = self._tables.address, self.source._chosen is None
-        if not (whole and pick_uniform(address, self.history, seed, draw, rows)):
-            pick_ranked(address, *self._some(), seed, draw, rows)
+        """Fill `rows` [B] uniformly, from a list of the episodes."""
+        pick_ranked(self._tables.address, *self._some(), seed, draw, rows)
 
     def ids(self) -> Ints:
         """The id of every anchor, in episode order."""

@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 from .. import checks, nested
 from ..checks import Array
 from ..errors import FieldError, InputError, InputTypeError
-from ..kernels.goals import Goals, choose_goals
+from ..kernels.goals import Goals, choose_goals, relabel
 from ..kernels.index import Ints
+from ..kernels.memory import share
+from ..kernels.transitions import Returns
 from ..schema import conform
-from ..store.gather import Gather, Take
+from ..store.pipeline import Outputs, Pipeline, Take
 from ..store.source import Source
 
 GoalFunction = Callable[[Any, Any, dict[str, Any]], ArrayLike]
@@ -21,6 +23,9 @@ GoalFunction = Callable[[Any, Any, dict[str, Any]], ArrayLike]
 ACHIEVED, DESIRED = "obs/achieved_goal", "obs/desired_goal"
 STRATEGIES = ("future", "final", "episode")  # by the kernels' codes
 FLOAT32, BOOL = np.dtype(np.float32), np.dtype(np.bool_)
+_NO_REWARDS, _NO_ENDINGS = np.empty(0, FLOAT32), np.empty(0, BOOL)
+_REWARD = "the result of Hindsight's reward function, one value per goal,"
+_ENDING = "the result of Hindsight's terminated function, one value per goal,"
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,9 @@ class Hindsight:
 class Relabeller:
     """One sampler's use of `Hindsight`. Callers hold the lock."""
 
-    def __init__(self, options: Hindsight, source: Source, n_step: int) -> None:
+    def __init__(
+        self, options: Hindsight, source: Source, returns: Returns, goals_at: int, frames: int
+    ) -> None:
         self._options, self._source = options, source
         schema, stored = source._fields()
         achieved, desired = schema.under(ACHIEVED), schema.under(DESIRED)
@@ -77,14 +84,16 @@ class Relabeller:
         takes: dict[nested.Path, Take] = {}
         for argument in (0, 1):
             for name in achieved:
-                takes[argument, *schema.paths[name][2:]] = Take(stored[name], argument + 1)
+                takes[argument, *nested.below(schema.paths[name], ACHIEVED)] = Take(
+                    stored[name], argument + 1
+                )
         extras = [n for n in schema if schema.paths[n][0] not in ("obs", "action", "reward")]
         nests = {schema.paths[n][1] for n in extras if n.startswith("info/")}
         for name in extras:
             path = schema.paths[name]
             if name.startswith("info/") or path[0] not in nests:
                 takes[2, *path[name.startswith("info/") :]] = Take(stored[name])
-        self._gather = Gather(source._store, list(takes.values()))
+        self._gather = Pipeline([], Outputs(source._store, list(takes.values())))
         self._arguments = nested.template(takes)
         if len(self._arguments) == 2:
             self._arguments = (*self._arguments, {})
@@ -92,18 +101,20 @@ class Relabeller:
             index=source._store.tables.address,
             strategy=STRATEGIES.index(options.strategy),
             ratio=options.ratio,
-            n_step=n_step,
+            n_step=returns.n_step,
+            goals_at=goals_at,
+            frames=frames,
         )
         self._address = self._job.address
+        self._changes = returns.relabelled.address
+        self._index = source._store.index
         self._steps = np.empty(0, np.int64)
+        self._held: tuple[Array, ...] = ()
 
-    def __call__(
-        self, rows: Ints, count: int, target: int, frames: int, seed: int, draw: int
-    ) -> tuple[Array, Ints, Array, Array]:
-        """Choose goals for the anchors `rows[:count]`; their rows go to `rows[target:]`.
+    def __call__(self, rows: Ints, count: int, seed: int, draw: int) -> Array:
+        """Choose goals for the anchors `rows[:count]`, and have `returns` use their rewards.
 
-        Returns which samples are relabelled [B], where their steps lie [B + 1] among all M of
-        them, and the new rewards [M] and endings ([M], or empty if they stay as stored).
+        Returns which samples are relabelled [B].
         """
         options = self._options
         if options.terminated is None and self._source._has_terminated():
@@ -115,26 +126,21 @@ class Relabeller:
             )
         relabelled, bounds = np.empty(count, BOOL), np.empty(count + 1, np.int64)
         while True:
-            total = choose_goals(
-                self._address, seed, draw, rows, target, frames, relabelled, bounds, self._steps
-            )
+            total = choose_goals(self._address, seed, draw, rows, relabelled, bounds)
             if 3 * total <= len(self._steps):
                 break
             self._steps = np.empty(4 * total, np.int64)
-        if not total:
-            return relabelled, bounds, np.empty(0, FLOAT32), np.empty(0, BOOL)
-        arguments = nested.fill(self._arguments, self._gather(self._steps, total))
-        rewards = _result("reward", options.reward(*arguments), total, FLOAT32)
-        if callable(options.terminated):
-            endings = _result("terminated", options.terminated(*arguments), total, BOOL)
-        else:
-            endings = np.empty(0, BOOL)
-        if not np.isfinite(rewards).all():
+            self._job.steps = share(self._steps)
+        rewards, endings, version = _NO_REWARDS, _NO_ENDINGS, self._index.version
+        if total:
+            arguments = nested.fill(self._arguments, self._gather(self._steps, total))
+            rewards = conform(_REWARD, options.reward(*arguments), (total,), FLOAT32).copy()
+            if callable(options.terminated):
+                endings = conform(_ENDING, options.terminated(*arguments), (total,), BOOL).copy()
+        if self._index.version != version:
+            raise InputError("Hindsight's functions must not write to the buffer being sampled")
+        self._held = bounds, rewards, endings
+        if not relabel(self._changes, *self._held):
             bad = checks.first_of(rewards, ~np.isfinite(rewards))
-            raise InputError(f"Hindsight's reward function must give finite values, got {bad}")
-        return relabelled, bounds, rewards, endings
-
-
-def _result(callback: str, value: Any, total: int, dtype: np.dtype[Any]) -> Array:
-    label = f"what Hindsight's {callback} function returns, one value per goal,"
-    return conform(label, value, (total,), dtype).copy()
+            raise InputError(f"{_REWARD} must be finite, got {bad}")
+        return relabelled

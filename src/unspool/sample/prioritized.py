@@ -56,23 +56,26 @@ class PriorityTree:
         store = anchors.source._store
         self._tables, self._index = store.tables, store.index
         capacity = self._index.capacity
-        leaves = 1 << (capacity - 1).bit_length()
-        require_memory(
-            capacity * store.columns.row_bytes + 24 * leaves,
-            f"capacity {capacity:,} with priorities",
-            "lower it",
-        )
-        self.sums = np.zeros(2 * leaves)
+        leaves = 0  # nodes above the leaves' level
+        while 7 * leaves + 8 < capacity:
+            leaves = 8 * leaves + 8
+        nodes = leaves + capacity + -capacity % 8
+        needed = capacity * (store.columns.row_bytes + 16) + 8 * nodes
+        require_memory(needed, f"capacity {capacity:,} with priorities", "lower it")
+        memory = np.zeros(nodes + 8)
+        self.sums = memory[-memory.ctypes.data // 8 % 8 :][:nodes]  # starts on a cache line
         self._tree = kernels.Tree(
             index=self._tables.address,
             history=anchors.history,
             sums=share(self.sums),
+            leaves=leaves,
             alpha=options.alpha,
             eps=options.eps,
             ceiling=HIGHEST,
             largest=1.0,
             seen=NONE,
             nodes=share(np.zeros(_WALKED_TOGETHER, np.int64)),
+            before=share(np.zeros(8)),
             offsets=share(np.zeros(_WALKED_TOGETHER)),
         )
         self._address = self._tree.address
@@ -87,11 +90,12 @@ class PriorityTree:
         if self._tree.seen != self._index.journalled:
             kernels.catch_up(self._address)
 
-    def pick(self, seed: int, draw: int, rows: Ints) -> None:
-        """Fill `rows` [B] in proportion to priority, with replacement."""
+    def pick(self, seed: int, draw: int, rows: Ints) -> NDArray[np.float32]:
+        """Fill `rows` [B] in proportion to priority, with replacement. Returns their weights."""
         self._catch_up()
         if not kernels.pick_prioritized(self._address, seed, draw, rows):
             self._anchors.refuse_empty()
+        return self.weights(rows)
 
     def weights(self, rows: Ints) -> NDArray[np.float32]:
         """The importance weights [B] of anchors."""

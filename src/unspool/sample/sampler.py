@@ -22,12 +22,15 @@ _INT = np.dtype(np.int64)
 class Builder(Protocol):
     """Turns anchors into a batch. The caller holds the lock."""
 
-    history: int  # frames that an anchor needs before it
+    anchors: Anchors
     rows_per_sample: int
     sample_bytes: int
 
-    def __call__(self, rows: Ints, count: int, seed: int, draw: int) -> Batch:
-        """`rows` is [count * rows_per_sample]: the anchors, then scratch space."""
+    def __call__(self, rows: Ints, count: int, seed: int, draw: int, pick: bool) -> Batch:
+        """`rows` is [count * rows_per_sample]: the anchors, then scratch space.
+
+        With `pick`, it draws the anchors itself, uniformly.
+        """
 
 
 class Sampler(ABC):
@@ -61,15 +64,16 @@ class Sampler(ABC):
     def sample(self, n: int) -> Batch:
         """A batch of `n` random anchors, drawn with replacement."""
         with self._lock:
-            build, anchors, tree = self._ready or self._prepare()
+            build, _, tree = self._ready or self._prepare()
             if type(n) is not int or not 0 < n <= self._largest_batch:
                 n = self._checked_size(n, build)
             rows = np.empty(n * build.rows_per_sample, _INT)
-            picked = rows[:n]
-            (tree or anchors).pick(self._key, self._draws, picked)
-            batch = build(rows, n, self._key, self._draws)
             if tree:
-                batch["weight"] = tree.weights(picked)
+                weights = tree.pick(self._key, self._draws, rows[:n])
+                batch = build(rows, n, self._key, self._draws, False)
+                batch["weight"] = weights
+            else:
+                batch = build(rows, n, self._key, self._draws, True)
             self._draws += 1
             return batch
 
@@ -119,7 +123,7 @@ class Sampler(ABC):
         if self.source._store.index.issued == 0:
             Anchors(self.source, 0).refuse_empty()
         build = self._builder()
-        anchors = Anchors(self.source, build.history)
+        anchors = build.anchors
         self._ready = build, anchors, self._priority and PriorityTree(self._priority, anchors)
         self._largest_batch = memory_bytes() // _sample_bytes(build)
         return self._ready
@@ -133,7 +137,7 @@ class Sampler(ABC):
         build = (self._ready or self._prepare())[0]
         rows = np.empty(len(picked) * build.rows_per_sample, _INT)
         rows[: len(picked)] = picked
-        return build(rows, len(picked), key, draw)
+        return build(rows, len(picked), key, draw, False)
 
     def _batch_of_ids(self, ids: Ints, key: int, draw: int) -> Batch | None:
         """The batch of those `ids` that are still anchors, unless none is."""

@@ -5,16 +5,20 @@ import numpy as np
 from .. import checks, nested
 from ..errors import FieldError, InputError, InputTypeError
 from ..kernels.index import Ints
-from ..kernels.transitions import Returns, follow, stack_rows
+from ..kernels.jit import Stage
+from ..kernels.memory import Struct
+from ..kernels.transitions import Returns, follow
 from ..nested import Path, is_under
-from ..store.gather import Gather, Take
+from ..schema import Field
+from ..store.pipeline import Outputs, Pipeline, Take, stacking
 from ..store.source import Source
 from ..store.store import MOST_FRAMES
-from .hindsight import BOOL, FLOAT32, Hindsight, Relabeller
+from .anchors import Anchors
+from .hindsight import Hindsight, Relabeller
 from .prioritized import Prioritized
 from .sampler import Batch, Sampler
 
-_INT = np.dtype(np.int64)
+_TARGETS = {"reward": np.float32, "terminated": np.bool_, "discount": np.float32, "id": np.int64}
 
 
 class Transitions(Sampler):
@@ -90,55 +94,54 @@ class _Builder:
             )
         if schema["reward"].shape != () or schema["reward"].dtype not in (np.float32, np.float64):
             raise InputError(f"reward must be one float32 or float64, but it is {schema['reward']}")
-        self._index, self._frames = store.tables.address, frames
-        self._relabel = hindsight and Relabeller(hindsight, source, n_step)
-        self.history = (frames or 1) - 1
+        self.anchors = Anchors(source, (frames or 1) - 1)
         sides = {"obs": 2, "next_obs": 2 + frames} if frames else {"obs": 0, "next_obs": 1}
-        self._goals = 2 + 2 * (frames or 0)
-        self.rows_per_sample = self._goals + (frames or 1) * bool(hindsight)
+        goals_at = 2 + 2 * (frames or 0)
+        self.rows_per_sample = goals_at + (frames or 1) * bool(hindsight)
+        job = Returns(store.tables.address, store.columns.structs[stored["reward"]], n_step, gamma)
+        self._relabel = hindsight and Relabeller(hindsight, source, job, goals_at, frames or 1)
+        replacements = self._relabel.replacements if self._relabel else {}
 
         takes: dict[Path, Take] = {}
         overlays = []
-        replacements = self._relabel.replacements if self._relabel else {}
-        for side, offset in sides.items():
+        for side, rows_at in sides.items():
             for name in schema.under("obs"):
                 if name in replacements:
-                    overlays.append((len(takes), Take(replacements[name], self._goals, frames)))
-                takes[side, *schema.paths[name][1:]] = Take(stored[name], offset, frames)
+                    overlays.append((len(takes), Take(replacements[name], goals_at, frames)))
+                takes[side, *schema.paths[name][1:]] = Take(stored[name], rows_at, frames)
             for name in schema if side == "obs" else ():
                 if name != "reward" and not is_under(name, "obs"):
                     takes[schema.paths[name]] = Take(stored[name])
-        self._gather = Gather(store, list(takes.values()), overlays)
-        self._template = nested.template(takes)
-        self.sample_bytes = self._gather.sample_bytes + 24
-        self._job = Returns(self._index, store.columns.structs[stored["reward"]], n_step, gamma)
-        self._address = self._job.address
+        computed: dict[Path, Field] = {(key,): Field((), kind) for key, kind in _TARGETS.items()}
+        if frames:
+            computed |= {("mask", side): Field(frames, bool) for side in sides}
+        outputs = Outputs(store, list(takes.values()), list(computed.values()), overlays)
+        places = dict(zip([*takes, *computed], outputs.places, strict=True))
+        self._template = nested.template(places)
+        self.sample_bytes = sum(outputs.sizes)
 
-    def __call__(self, rows: Ints, count: int, seed: int, draw: int) -> Batch:
-        ids, terminated = np.empty(count, _INT), np.empty(count, BOOL)
-        rewards, discounts = np.empty(count, FLOAT32), np.empty(count, FLOAT32)
-        frames = self._frames
+        for key in _TARGETS:
+            setattr(job, f"{key}_at", places[key,])
+        steps: list[tuple[Stage, Struct]] = [(follow, job)]
+        for newest_at, (side, rows_at) in enumerate(sides.items()):
+            if frames:
+                steps += stacking(store, frames, newest_at, rows_at, places["mask", side])
+        self._build = Pipeline(steps, outputs)
+        # Drawing and building in one go is fastest, but hindsight needs its anchors first.
+        picker = self.anchors.picker()
+        self._draw = None
+        if picker and hindsight:
+            self._draw = Pipeline(picker, Outputs(store, [], [Field((), bool)]))
+        elif picker:
+            self._draw = Pipeline([*picker, *steps], outputs)
+
+    def __call__(self, rows: Ints, count: int, seed: int, draw: int, pick: bool) -> Batch:
+        arrays = self._draw(rows, count, seed, draw) if pick and self._draw else []
+        if pick and not arrays:
+            self.anchors.pick(seed, draw, rows[:count])
         if self._relabel:
-            relabelled, *changes = self._relabel(
-                rows, count, self._goals * count, frames or 1, seed, draw
-            )
-        else:
-            changes = _UNCHANGED
-        follow(self._address, rows, *changes, ids, rewards, discounts, terminated)
-        if frames:
-            mask = {side: np.empty((count, frames), BOOL) for side in ("obs", "next_obs")}
-            stack_rows(self._index, rows, 0, 2 * count, mask["obs"])
-            stack_rows(self._index, rows, count, (2 + frames) * count, mask["next_obs"])
-        batch: Batch = nested.fill(self._template, self._gather(rows, count))
-        batch["reward"] = rewards
-        batch["terminated"] = terminated
-        batch["discount"] = discounts
-        batch["id"] = ids
-        if frames:
-            batch["mask"] = mask
-        if self._relabel:
+            relabelled = self._relabel(rows, count, seed, draw)
+            batch: Batch = nested.fill(self._template, self._build(rows, count))
             batch["relabelled"] = relabelled
-        return batch
-
-
-_UNCHANGED = [np.empty(0, _INT), np.empty(0, FLOAT32), np.empty(0, BOOL)]
+            return batch
+        return nested.fill(self._template, arrays or self._build(rows, count))  # type: ignore[no-any-return]

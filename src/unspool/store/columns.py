@@ -34,14 +34,15 @@ class Columns:
         )
         self.arrays: dict[str, Array] = {}
         self.structs: dict[str, Column] = {}
-        for offsets, stride in layouts:
-            block = np.zeros((capacity, stride), np.uint8)
+        blocks = [np.zeros((capacity, stride), np.uint8) for _, stride in layouts]
+        for block, (offsets, stride) in zip(blocks, layouts, strict=True):
             for name, offset in offsets.items():
                 field = fields[name]
                 values = block[:, offset : offset + field.nbytes].view(field.stored_dtype)
                 self.arrays[name] = values.reshape(capacity, *field.shape)
                 self.structs[name] = Column(share(block.ravel()[offset:]), stride, field.nbytes)
         self.labels = self.structs[_LABEL]
+        self.packed = Column(share(blocks[0].ravel()), layouts[0][1], min(layouts[0][1], 512))
         self.texts = Texts([self.arrays[name] for name in schema if schema[name].dtype == TEXT])
 
 

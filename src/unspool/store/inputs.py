@@ -54,11 +54,14 @@ class Inputs:
             self._describe(entry, name, len(streams))
         self._struct = kernel.Writer(
             index=store.tables.address,
+            append=kernel.append.address,
+            advance=kernel.advance.address,
             mode=MODES.index(mode),
             frames=stacked or 1,
             leaves=len(self._observed),
             inputs=share(self._entries),
             streams=share(streams),
+            rows=share(np.zeros(len(streams) + 1, np.int64)),
         )
         self.address = self._struct.address
 

@@ -11,11 +11,10 @@ from .. import checks, nested
 from ..checks import Array
 from ..errors import FieldError, InputError, InputTypeError, RangeError
 from ..kernels.index import TERMINATED, Ints
-from ..kernels.transitions import stack_rows
 from ..nested import Path, is_under
-from ..schema import Schema
-from .gather import Gather, Take
+from ..schema import Field, Schema
 from .index import ENDS
+from .pipeline import Outputs, Pipeline, Take, stacking
 from .store import Store
 
 
@@ -166,12 +165,12 @@ class Source:
         self, names: list[str], rows: Ints, frames: int | None = None, only_row: bool = False
     ) -> dict[str, Any]:
         schema, stored = self._fields()
-        count = len(rows)
-        if frames and names:
-            rows, real = np.resize(rows, count * (1 + frames)), np.empty((count, frames), bool)
-            stack_rows(self._store.tables.address, rows, 0, count, real)
         takes = [Take(stored[name], 1 if frames else 0, frames) for name in names]
-        arrays = Gather(self._store, takes)(rows, count)
+        outputs = Outputs(self._store, takes, [Field(frames, bool)] if frames else [])
+        steps = stacking(self._store, frames, 0, 1, outputs.places[-1]) if frames else []
+        arrays = Pipeline(steps, outputs)(
+            np.resize(rows, len(rows) * (1 + (frames or 0))), len(rows)
+        )
         shape = nested.template(schema.paths[name] for name in names)
         return dict(nested.fill(shape, [array[0] for array in arrays] if only_row else arrays))
 
@@ -200,10 +199,7 @@ def _renamed(schema: Schema, mapping: dict[str, str]) -> Schema:
         parts = mapping[old].split("/")
         if not all(parts):
             raise FieldError(f"cannot rename {old!r} to {mapping[old]!r}, which has an empty part")
-        for depth in range(1, len(path) + 1):
-            if nested.name_of(path[:depth]) == old:
-                return (*parts, *path[depth:])
-        return (*parts, name[len(old) + 1 :])
+        return (*parts, *nested.below(path, old))
 
     return Schema((moved(name), field) for name, field in schema.items())
 

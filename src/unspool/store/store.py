@@ -45,7 +45,7 @@ class Store:
 
     def adopt(self, schema: Schema) -> None:
         self.columns = Columns(schema, self.index.capacity)
-        self.index.labels = self.columns.labels
+        self.index.labels, self.index.packed = self.columns.labels, self.columns.packed
         self.schema = schema
 
     @contextmanager
@@ -69,7 +69,8 @@ class Store:
                 if self.index.issued == 0:
                     self.stacked, self.index.history = None, 0
                     if not declared:
-                        self.schema, self.index.labels = Schema(), Column()
+                        self.schema = Schema()
+                        self.index.labels = self.index.packed = Column()
                         vars(self).pop("columns", None)
 
     def checked(self, name: str, value: Any, lead: tuple[int, ...], label: str) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels import append as kernel
-from ..kernels.append import append, offer
+from ..kernels.append import offer, retry
 from ..schema import infer
 from .environments import InfoKeeper
 from .inputs import Inputs
@@ -81,14 +81,16 @@ class Writer:
                 terminated,
                 truncated,
             )
+        self._lock.acquire()  # `with` would take a tenth of the whole call
         try:
-            offered = not self._patience and offer(self._address, values)
-        except Exception:  # Numba has no one error for values that it cannot take
-            offered, self._patience = False, _RETRY_AFTER
-        with self._lock:
-            status = append(self._address, 0) if offered else kernel.UNUSUAL
+            try:
+                status = kernel.UNUSUAL if self._patience else offer(self._address, values)
+            except Exception:  # Numba has no one error for values that it cannot take
+                status, self._patience = kernel.UNUSUAL, _RETRY_AFTER
             if status:
                 self._settle(status, values, info)
+        finally:
+            self._lock.release()
         self._previous = values
         return None
 
@@ -175,4 +177,4 @@ class Writer:
                     f"stacked={self.stacked} needs frames on the first axis of an observation, and "
                     "the right `autoreset` mode"
                 )
-            status = append(self._address, settled)
+            status = retry(self._address, settled)
