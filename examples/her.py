@@ -56,7 +56,9 @@ def act(obs):
 
 def learn(batch):
     state, after = features(batch["obs"]), features(batch["next_obs"])
-    action, reward, discount = (torch.from_numpy(batch[k]) for k in ("action", "reward", "discount"))
+    action, reward, discount = (
+        torch.from_numpy(batch[k]) for k in ("action", "reward", "discount")
+    )
     with torch.no_grad():
         target = reward + discount * target_critic(torch.cat([after, actor(after)], 1))[:, 0]
     chosen = actor(state)

@@ -15,6 +15,11 @@ GAMMA, ALPHA, BETA = 0.5, 0.7, 0.6
 HINDSIGHTS = [None, *product(["future", "final", "episode"], ["stored", goal_reached])]
 COMBINATIONS = list(product([1, 3], [1, 2, 4], [False, True], HINDSIGHTS))
 SEEDS = st.integers(0, 2**32)
+WRITERS = {
+    "num_envs": st.sampled_from([None, 1, 2, 3]),
+    "mode": st.sampled_from(["disabled", "next_step", "same_step"]),
+    "seed": SEEDS,
+}
 
 
 def first_stack(rng, stacked):
@@ -60,7 +65,9 @@ class Environments:
                     if self.mode == "same_step":
                         finals[env] = observation(self.stack(episode))
                         self.reset(env, rng)
-            rows.append((obs, step.action, step.reward, self.stack(self.current[env]), *flags, step.note))
+            rows.append(
+                (obs, step.action, step.reward, self.stack(self.current[env]), *flags, step.note)
+            )
             if self.mode == "disabled" and any(flags):
                 self.reset(env, rng)
         self.machine.written += len(rows)
@@ -73,14 +80,17 @@ class Environments:
 
 class BufferMachine(RuleBasedStateMachine):
     @initialize(
-        capacity=st.sampled_from([12, 13, 31, 70, 150, 400]), stacked=st.sampled_from([None, 1, 3])
+        capacity=st.sampled_from([12, 13, 31, 70, 150, 400]),
+        stacked=st.sampled_from([None, 1, 3]),
+        **WRITERS,
     )
-    def start(self, capacity, stacked):
+    def start(self, capacity, stacked, num_envs, mode, seed):
         self.buffer, self.stacked = us.Buffer(capacity), stacked
         self.episodes, self.writers, self.written = [], [], 0
         self.located = {}  # id: (episode, step)
         self.samplers = {options: self.sampler(self.buffer, options) for options in COMBINATIONS}
-        self.priorities, self.largest = {}, 1.0
+        self.priorities = {}  # by the samplers' stack, then by id
+        self.new_writer(num_envs, mode, seed)
 
     def sampler(self, source, options):
         n_step, stack, prioritized, hindsight = options
@@ -91,7 +101,9 @@ class BufferMachine(RuleBasedStateMachine):
             stack=stack,
             priority=us.Prioritized(ALPHA, BETA, eps=0.01) if prioritized else None,
             hindsight=hindsight
-            and us.Hindsight(goal_reward, strategy=hindsight[0], terminated=hindsight[1], ratio=0.7),
+            and us.Hindsight(
+                goal_reward, strategy=hindsight[0], terminated=hindsight[1], ratio=0.7
+            ),
             seed=0,
         )
 
@@ -99,11 +111,7 @@ class BufferMachine(RuleBasedStateMachine):
         return [episode for episode in self.episodes if episode.first < len(episode.steps)]
 
     @precondition(lambda self: len(self.writers) < 3)
-    @rule(
-        num_envs=st.sampled_from([None, 1, 2, 3]),
-        mode=st.sampled_from(["disabled", "next_step", "same_step"]),
-        seed=SEEDS,
-    )
+    @rule(**WRITERS)
     def new_writer(self, num_envs, mode, seed):
         self.writers.append(Environments(self, num_envs, mode, np.random.default_rng(seed)))
 

@@ -20,7 +20,10 @@ def step(t, **changes):
         "obs": {"pos": np.full((N, 4), t, np.float32), "cell": np.full(N, t, np.uint8)},
         "action": np.zeros((N, 2), np.int64),
         "reward": np.ones(N),
-        "next_obs": {"pos": np.full((N, 4), t + 1, np.float32), "cell": np.full(N, t + 1, np.uint8)},
+        "next_obs": {
+            "pos": np.full((N, 4), t + 1, np.float32),
+            "cell": np.full(N, t + 1, np.uint8),
+        },
         "terminated": np.zeros(N, bool),
         "truncated": np.zeros(N, bool),
         "value": np.zeros(N),
@@ -175,7 +178,11 @@ def test_bad_update_is_refused_whole(ids, fields, message):
         (lambda b: us.Buffer(10**400), MemoryError, "cannot fit"),
         (lambda b: us.Buffer(10**8, schema={"obs": us.Field(10**6)}), MemoryError, "400.0 TB"),
         (lambda b: us.Buffer(9, schema={"obs": 4}), TypeError, "'obs' must be a Field"),
-        (lambda b: add(us.Buffer(9, allow_nan="value"), [0, 1]), KeyError, "allow_nan names 'value'"),
+        (
+            lambda b: add(us.Buffer(9, allow_nan="value"), [0, 1]),
+            KeyError,
+            "allow_nan names 'value'",
+        ),
         (lambda b: us.Field(3, object), TypeError, "not object"),
         (lambda b: b.writer(num_envs=4), ValueError, "pass `autoreset=`"),
         (lambda b: b.writer(num_envs=4, autoreset="auto"), ValueError, "autoreset must be one of"),
@@ -221,7 +228,10 @@ def test_errors_derive_from_ours_and_from_the_fitting_built_in(call, error, mess
 def test_empty_source_is_refused_until_it_has_steps(priority, call):
     buffer = us.Buffer(9)
     replay = us.Transitions(buffer, priority=priority)
-    for sampler in (replay, us.Transitions(add(us.Buffer(9), [0, 1]).select([]), priority=priority)):
+    for sampler in (
+        replay,
+        us.Transitions(add(us.Buffer(9), [0, 1]).select([]), priority=priority),
+    ):
         with pytest.raises(us.EmptyError, match="empty"):
             call(sampler)
     add(buffer, [5, 6])
@@ -230,7 +240,7 @@ def test_empty_source_is_refused_until_it_has_steps(priority, call):
 
 def test_capacity_that_cannot_fit_is_refused_at_the_first_write():
     buffer, frame = us.Buffer(10**8), np.zeros((1000, 1000), np.uint8)
-    with pytest.raises(us.CapacityError, match=r"1,000,016 bytes per observation.*at most"):
+    with pytest.raises(us.CapacityError, match=r"1,000,024 bytes per observation.*at most"):
         buffer.writer().add(frame, 0, 0.0, frame, False, False)
     assert not buffer.schema
 
@@ -243,15 +253,19 @@ JUNK = st.recursive(
     | st.text(max_size=3)
     | st.binary(max_size=3)
     | arrays.arrays(arrays.scalar_dtypes(), st.sampled_from([(), (0,), (N,), (N, 2), (N, 4)])),
-    lambda inner: st.lists(inner, max_size=3)
-    | st.tuples(inner, inner, inner)
-    | st.dictionaries(st.sampled_from(["pos", "cell", "final_obs", ""]), inner),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.tuples(inner, inner, inner)
+        | st.dictionaries(st.sampled_from(["pos", "cell", "final_obs", ""]), inner)
+    ),
     max_leaves=5,
 )
 
 
 @settings(max_examples=300)
-@given(st.sampled_from([*step(0), "info", "obs__pos", "next_obs__cell"]), JUNK, st.sampled_from([0, 1]))
+@given(
+    st.sampled_from([*step(0), "info", "obs__pos", "next_obs__cell"]), JUNK, st.sampled_from([0, 1])
+)
 def test_any_value_in_a_step_is_stored_or_cleanly_refused(name, junk, calls):
     buffer, writer = started(calls)
     writer._patience = 9  # the compiled route would build a kernel for each type

@@ -14,7 +14,7 @@ def test_repr_shows_fields_steps_episodes_and_memory():
     buffer = add(add(us.Buffer(1_000_000), range(4)), range(3), end="cut")
     assert repr(buffer).splitlines() == [
         "Buffer: 5 steps in 2 episodes (1 terminated, 1 cut)",
-        "  7 of 1,000,000 observations; memory 1.7 kB, 16.0 MB when full",
+        "  7 of 1,000,000 observations; memory 1.6 kB, 16.0 MB when full",
         "  obs     float32 ()",
         "  action  float32 ()",
         "  reward  float32 ()",
@@ -34,7 +34,13 @@ def test_nests_dots_and_slashes_keep_their_shape():
     fields = {"obs": {"arm/joints": row, "pair": (row, {"a.b": row})}, "next.done": row[:1]}
     buffer = us.Buffer(9)
     buffer.add_episode(fields | {"state/h": row[:1]}, end="cut")
-    assert list(buffer.schema) == ["obs/arm/joints", "obs/pair/0", "obs/pair/1/a.b", "next.done", "state/h"]
+    assert list(buffer.schema) == [
+        "obs/arm/joints",
+        "obs/pair/0",
+        "obs/pair/1/a.b",
+        "next.done",
+        "state/h",
+    ]
     assert plain(buffer.episode(0)) == plain(fields | {"state": {"h": row[:1]}})
     assert plain(buffer.episode(0, "obs/pair/0")) == plain({"obs": {"pair": (row,)}})
     copy = us.Buffer(9, schema=buffer.schema)
@@ -51,6 +57,9 @@ FORMS = {
     "float64": lambda a: a.astype(np.float64),
     "int64": lambda a: a.astype(np.int64),
     "int8": lambda a: a.astype(np.int8),
+    "reversed": lambda a: a[::-1].copy()[::-1],
+    "fortran float64": lambda a: np.asfortranarray(a, np.float64),
+    "unpickled dtype": lambda a: a.view(np.dtype(a.dtype, copy=True)),
     "read-only": lambda a: np.frombuffer(a.tobytes(), a.dtype).reshape(a.shape),
     "unaligned": lambda a: np.frombuffer(b"x" + a.tobytes(), a.dtype, offset=1).reshape(a.shape),
 }
@@ -154,7 +163,11 @@ def test_select_numbers_its_episodes_from_zero():
     buffer = us.Buffer(12)
     for start, steps in ((0, 2), (10, 3), (20, 4)):
         add(buffer, start + np.arange(steps + 1))
-    for view in (buffer.select([1, 2]), buffer.select(slice(1, None)), buffer.select(buffer.lengths > 2)):
+    for view in (
+        buffer.select([1, 2]),
+        buffer.select(slice(1, None)),
+        buffer.select(buffer.lengths > 2),
+    ):
         assert (len(view), view.lengths.tolist()) == (7, [3, 4])
         assert pairs(us.Transitions(view, n_step=9).at([0], [0])) == [(10, 13)]
     assert view.select([-1]).episode(0)["obs"][0] == 20
@@ -176,7 +189,9 @@ def test_rename_makes_other_layouts_sampleable():
 
 def test_rename_can_swap_names_and_be_chained():
     buffer = add(us.Buffer(9), [5, 6], [1])
-    view = buffer.rename({"action": "reward", "reward": "action"}).select([0]).rename({"action": "r"})
+    view = (
+        buffer.rename({"action": "reward", "reward": "action"}).select([0]).rename({"action": "r"})
+    )
     assert [every(view)[key].tolist() for key in ("reward", "r")] == [[5], [1]]
 
 

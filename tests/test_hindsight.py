@@ -21,7 +21,9 @@ def add_goals(buffer, achieved, end="truncated", **fields):
     achieved = np.asarray(achieved, np.float32)
     obs = {"achieved_goal": achieved, "desired_goal": np.full_like(achieved, -1)}
     steps = len(achieved) - 1
-    buffer.add_episode({"obs": obs, "action": achieved[:-1], "reward": [-1] * steps, **fields}, end=end)
+    buffer.add_episode(
+        {"obs": obs, "action": achieved[:-1], "reward": [-1] * steps, **fields}, end=end
+    )
     return buffer
 
 

@@ -13,7 +13,11 @@ from unspool.kernels.jit import generic_kernel
 from unspool.kernels.memory import copy, span
 
 ROOT = Path(__file__).parent.parent
-PAGES = [page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+    if "```python" in page.read_text()
+]
 
 
 def python(*arguments):

@@ -20,7 +20,11 @@ def eager_switching():
 
 def frames(times, width):
     goal = times.astype(np.float64)
-    return {"pixels": np.repeat(goal[:, None], width, 1), "achieved_goal": goal, "desired_goal": goal}
+    return {
+        "pixels": np.repeat(goal[:, None], width, 1),
+        "achieved_goal": goal,
+        "desired_goal": goal,
+    }
 
 
 @pytest.mark.usefixtures("eager_switching")

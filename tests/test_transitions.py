@@ -71,7 +71,9 @@ def test_one_write_equals_single_writes(steps):
     obs, reward = np.arange(steps + 1), np.arange(steps) % 7
     singly = us.Buffer(1000)
     play(singly.writer(), obs, reward, "terminated")
-    assert plain(every(singly, n_step=3)) == plain(every(add(us.Buffer(1000), obs, reward), n_step=3))
+    assert plain(every(singly, n_step=3)) == plain(
+        every(add(us.Buffer(1000), obs, reward), n_step=3)
+    )
 
 
 def test_sum_stops_at_an_unannounced_reset():
@@ -160,7 +162,9 @@ def test_fields_of_any_width_come_back_whole_contiguous_and_aligned(width, size)
     t = batch["reward"].astype(int)
     np.testing.assert_equal([batch["obs"], batch["next_obs"]], [obs[t], obs[t + 1]])
     np.testing.assert_equal([batch["action"], batch["half"]], [action[t], t])
-    assert all(a.flags.c_contiguous and a.flags.aligned and a.flags.writeable for a in batch.values())
+    assert all(
+        a.flags.c_contiguous and a.flags.aligned and a.flags.writeable for a in batch.values()
+    )
 
 
 @pytest.mark.parametrize("width", [2, 20_000])

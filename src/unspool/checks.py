@@ -41,6 +41,12 @@ def _within(name: str, value: Any, least: float, most: float) -> None:
         raise InputError(f"{name} must be {limits}, got {value!r}")
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputTypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def choice(name: str, value: Any, choices: Collection[str]) -> str:
     """An option that is one of a few strings."""
     if not isinstance(value, str) or value not in choices:

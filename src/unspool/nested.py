@@ -109,7 +109,7 @@ def flattener(shape: Template | int) -> Callable[[Any], tuple[Any, ...]]:
     children = [flattener(shape[key]) for key in keys]
 
     def flatten(value: Any) -> tuple[Any, ...]:
-        if not isinstance(value, kind) or len(value) != size:  # type: ignore[arg-type]
+        if not isinstance(value, kind) or len(value) != size:
             raise KeyError
         members: tuple[Any, ...] = get(value)
         if shallow:

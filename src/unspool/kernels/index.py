@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .jit import helper, inline, kernel
-from .memory import Bytes, Int32, Span, Struct, at, greater, load, span
+from .memory import Bytes, Int32, Span, Struct, at, greater, load, span, variable
 
 Ints = NDArray[np.int64]
 
@@ -42,8 +42,7 @@ class Episode(Struct):
 
     serial: int  # its place in the order of starting, from 1; 0 marks a free slot
     origin: int  # the step of the first row that it ever had
-    oldest: int  # the step of the first row that it still has
-    first: int  # the first step that is still whole
+    first: int  # the first step that eviction has left whole, with its earlier frames
     length: int
     first_run: Int32  # or the next free slot
     last_run: Int32
@@ -75,9 +74,9 @@ class Index(Struct):
 @inline
 def run_of(index: Index, row: int) -> int:
     """The slot of the run that holds a row, or NONE."""
-    slot: int = np.int64(load(index.labels.data, row * index.labels.stride, np.int32))
+    slot = variable(load(index.labels.data, row * index.labels.stride, np.int32))
     run = index.runs[slot]
-    return slot if np.uint64(row - run.row) < np.uint64(run.count) else NONE
+    return slot if 0 <= row - run.row < run.count else NONE
 
 
 @inline
@@ -93,10 +92,9 @@ def id_of(row: int, lap_start: int, issued: int, capacity: int) -> int:
 
 
 @inline
-def anchors_start(episode: Episode, history: int) -> int:
+def anchors_start(index: Index, episode: Episode, history: int) -> int:
     """The first step whose `history` earlier frames are stored, or never were."""
-    trimmed = episode.oldest != episode.origin
-    return greater(episode.first, episode.oldest + history) if trimmed else episode.first
+    return episode.first + greater(history - index.history, 0) if episode.first else 0
 
 
 @inline
@@ -114,7 +112,7 @@ def is_anchor(index: Index, row: int, history: int) -> bool:
     if not 0 <= offset < run.count:
         return False
     episode = index.episodes[run.episode]
-    return anchors_start(episode, history) <= run.step + offset < anchors_stop(episode)
+    return anchors_start(index, episode, history) <= run.step + offset < anchors_stop(episode)
 
 
 @kernel
@@ -123,7 +121,7 @@ def anchor_ranges(address: int, history: int, slots: Ints, starts: Ints, counts:
     index = at(Index, address)
     for i in range(len(slots)):
         episode = index.episodes[span(slots)[i]]
-        start = span(starts)[i] = anchors_start(episode, history)
+        start = span(starts)[i] = anchors_start(index, episode, history)
         span(counts)[i] = greater(anchors_stop(episode) - start, 0)
 
 

@@ -13,7 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Numba's disk cache notices edits to a kernel's own file only, and ignores the bounds-check
 # setting. Naming cache entries after both keeps code built for another layout from running.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _BUILD = f"{zlib.crc32(_SOURCES):08x}{'_checked' if numba.config.BOUNDSCHECK else ''}"
 
 

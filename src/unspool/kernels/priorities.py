@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .draw import LAG, draw_key, uniform, warm
 from .index import NONE, Index, Ints, is_anchor, live_run
 from .jit import helper, inline, kernel
-from .memory import Span, Struct, at, greater, lesser, prefetch, span
+from .memory import Span, Struct, at, greater, lesser, prefetch, span, variable
 
 LEAST_MASS = 1e-300  # keeps a priority of 0 apart from an empty leaf, and weights finite
 
@@ -68,7 +68,7 @@ def catch_up(address: int) -> None:
     start, stop = greater(tree.seen, index.journalled - len(index.journal)), index.journalled
     if tree.seen == NONE:
         start, stop = 0, lesser(index.issued, index.capacity)
-    fresh, count = mass(tree, tree.largest), np.int64(0)
+    fresh, count = mass(tree, tree.largest), variable(0)
     for entry in range(start, stop):
         row = entry if tree.seen == NONE else index.journal[entry & (len(index.journal) - 1)]
         wanted = is_anchor(index, row, tree.history)
@@ -80,7 +80,7 @@ def catch_up(address: int) -> None:
         count += 1
         if count == len(tree.nodes) or entry == stop - 1:
             repair(tree, count)
-            count = np.int64(0)
+            count = variable(0)
     tree.seen = index.journalled
 
 
@@ -112,14 +112,14 @@ def pick_prioritized(address: int, seed: int, draw: int, rows: Ints) -> bool:
     sums, nodes, leaves = tree.sums, tree.nodes, tree.leaves
     found = tries = 0
     while found < len(out):
-        total, count = sum_of_eight(sums, np.int64(0)), lesser(len(out) - found, len(nodes))
+        total, count = sum_of_eight(sums, variable(0)), lesser(len(out) - found, len(nodes))
         if total == 0:
             return False
         for i in range(count):
             nodes[i], tree.offsets[i] = -1, uniform(key, tries + i) * total
         tries += count
         descend(tree, count)
-        stale = np.int64(0)
+        stale = variable(0)
         for i in range(-LAG, count):
             warm(index, nodes[lesser(i + LAG, count - 1)] - leaves)
             if i < 0 or sums[nodes[i]] == 0:
@@ -155,7 +155,7 @@ def set_priorities(address: int, rows: Ints, priorities: NDArray[np.float64]) ->
     Returns the place of the first bad priority, before any change, or NONE.
     """
     tree, targets, values = at(Tree, address), span(rows), span(priorities)
-    sums, leaves, count = tree.sums, tree.leaves, np.int64(0)
+    sums, leaves, count = tree.sums, tree.leaves, variable(0)
     for i in range(len(values)):
         if not 0 <= values[i] <= tree.ceiling:
             return i
@@ -167,5 +167,5 @@ def set_priorities(address: int, rows: Ints, priorities: NDArray[np.float64]) ->
             count += 1
         if count == len(tree.nodes) or i == len(values) - 1:
             repair(tree, count)
-            count = np.int64(0)
+            count = variable(0)
     return NONE

@@ -38,7 +38,6 @@ def reserve(address: int, count: int) -> int:
         run.step += gone
         run.count -= gone
         index.steps += lesser(episode.first, episode.length)
-        episode.oldest = run.step
         episode.first = run.step + index.history
         index.steps -= lesser(episode.first, episode.length)
         if run.count == 0:
@@ -64,7 +63,7 @@ def open_episode(index: Index, origin: int) -> int:
     index.spare_episodes -= 1
     index.started += 1
     episode.serial = index.started
-    episode.origin = episode.oldest = origin
+    episode.origin = origin
     episode.first = episode.length = episode.final_fields = 0
     episode.first_run = episode.last_run = NONE
     episode.end = OPEN
@@ -129,11 +128,11 @@ def link_episode(
     slot = open_episode(index, origin)
     episode = index.episodes[slot]
     episode.length, episode.final_obs, episode.final_fields = length, final_obs, final
-    episode.oldest = length + final_obs - count
-    if episode.oldest != origin:
-        episode.first = episode.oldest + index.history
+    oldest = length + final_obs - count
+    if oldest != origin:
+        episode.first = oldest + index.history
     row, run = (index.issued - count) % index.capacity, NONE
-    for step in range(episode.oldest, episode.oldest + count):
+    for step in range(oldest, oldest + count):
         if run == NONE or row == 0:
             run = run_for(index, slot, row, step)
         claim(index, run, row)

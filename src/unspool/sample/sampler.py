@@ -104,7 +104,7 @@ class Sampler(ABC):
             number = self._epochs if number is None else checks.integer("number", number, 0)
             ids = anchors.ids()
             self._checked_size(min(size, len(ids)), build)
-            epoch = Epoch(self, ids, size, drop_last, number, start)
+            epoch = Epoch(self, ids, size, checks.flag("drop_last", drop_last), number, start)
             self._epochs = number + 1
         return epoch
 
@@ -124,7 +124,8 @@ class Sampler(ABC):
             Anchors(self.source, 0).refuse_empty()
         build = self._builder()
         anchors = build.anchors
-        self._ready = build, anchors, self._priority and PriorityTree(self._priority, anchors)
+        tree = None if self._priority is None else PriorityTree(self._priority, anchors)
+        self._ready = build, anchors, tree
         self._largest_batch = memory_bytes() // _sample_bytes(build)
         return self._ready
 

@@ -76,7 +76,7 @@ class Transitions(Sampler):
 
 
 class _Builder:
-    """Its rows are, per sample: the anchor, the row reached, two stacks if any, goal rows if any."""
+    """Its lists of rows: the anchors, the rows reached, two of stacks, and one of goals."""
 
     def __init__(
         self,

@@ -106,7 +106,7 @@ class Buffer(Source):
         """
         how = checks.choice("end", end, ENDS[1:])
         stacked = self._checked_stack(stacked, 1)
-        add_episode(self._store, fields, how, bool(final_obs), final, stacked)
+        add_episode(self._store, fields, how, checks.flag("final_obs", final_obs), final, stacked)
 
     def _checked_stack(self, stacked: int | None, streams: int) -> int | None:
         if stacked is not None:

@@ -53,7 +53,7 @@ class Tables:
             slots = slots[np.argsort(table["serial"][slots], kind="stable")]
         else:
             slots = slots[table["serial"][slots] == serials]
-        return slots[table["length"][slots] > table["first"][slots]]  # type: ignore[no-any-return]
+        return slots[table["length"][slots] > table["first"][slots]]
 
     def rows_of_steps(self, slots: Any, steps: Any) -> Ints:
         """The rows [N] of stored `steps` [N], of one episode or of one each."""

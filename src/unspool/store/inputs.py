@@ -11,7 +11,8 @@ import numpy as np
 from .. import checks, nested
 from ..checks import Array
 from ..errors import InputError
-from ..kernels import append as kernel
+from ..kernels import intake as kernel
+from ..kernels.append import advance, append
 from ..kernels.index import Column
 from ..kernels.memory import dtype_code, share
 from ..nested import is_under
@@ -52,10 +53,11 @@ class Inputs:
         self._entries = (kernel.Input * len(self._names))()
         for name, entry in zip(self._names, self._entries, strict=True):
             self._describe(entry, name, len(streams))
+        self._has_halves = np.dtype(np.float16) in self._dtypes
         self._struct = kernel.Writer(
             index=store.tables.address,
-            append=kernel.append.address,
-            advance=kernel.advance.address,
+            append=append.address,
+            advance=advance.address,
             mode=MODES.index(mode),
             frames=stacked or 1,
             leaves=len(self._observed),
@@ -77,6 +79,7 @@ class Inputs:
         entry.wanted = dtype_code(field.dtype)
         entry.column = self._store.columns.structs.get(name, Column())
         entry.staging = share(staged.reshape(-1).view(np.uint8))
+        entry.ordered = share(np.zeros(8 * staged.size, np.uint8))
         if observed:
             self._kept.append(np.zeros_like(staged))
             entry.kept = share(self._kept[-1].reshape(-1).view(np.uint8))
@@ -111,13 +114,13 @@ class Inputs:
         """Convert each leaf into its staging array."""
         texts = self._store.columns.texts
         texts.sweep()
-        for name, label, value, dtype, staged in zip(
-            self._names, self._labels, values, self._dtypes, self._staged, strict=True
+        for label, value, dtype, staged in zip(
+            self._labels, values, self._dtypes, self._staged, strict=True
         ):
             array = conform(label, value, staged.shape, dtype)
-            staged[...] = texts.encode(array)
-            if dtype == np.float16:  # which the kernel cannot scan
-                self._store.schema.check_values(name, array, label)
+            staged[...] = texts.encode(array) if dtype is checks.TEXT else array
+        if self._has_halves:  # which the kernel cannot scan
+            self.check_values()
 
     def check_values(self) -> None:
         for name, label, staged in zip(self._names, self._labels, self._staged, strict=True):

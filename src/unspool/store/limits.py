@@ -6,6 +6,7 @@ killed hours later, when it fills.
 
 import os
 import sys
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
@@ -34,4 +35,4 @@ def require_memory(nbytes: int, what: str, remedy: str) -> None:
 
 def format_bytes(nbytes: int) -> str:
     power = min((len(str(nbytes)) - 1) // 3, 5)
-    return f"{nbytes // 10 ** (3 * power - 1) / 10} {' kMGTP'[power]}B" if power else f"{nbytes} B"
+    return f"{Decimal(nbytes) / 1000**power:.1f} {' kMGTP'[power]}B" if power else f"{nbytes} B"

@@ -59,7 +59,7 @@ class Source:
     @property
     def ends(self) -> NDArray[np.str_]:
         """[E]: "terminated", "truncated", "cut" or "open"."""
-        return np.array(ENDS)[self._column("end")]  # type: ignore[no-any-return]
+        return np.array(ENDS)[self._column("end")]
 
     @property
     def final_obs(self) -> NDArray[np.bool_]:
@@ -144,7 +144,7 @@ class Source:
 
     def _column(self, name: str) -> Array:
         with self._store.lock:
-            return self._store.tables.episodes[name][self._slots()]  # type: ignore[no-any-return]
+            return self._store.tables.episodes[name][self._slots()]
 
     def _has_terminated(self) -> bool:
         return self._store.index.terminated > 0 and TERMINATED in self._column("end")

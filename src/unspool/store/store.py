@@ -10,7 +10,7 @@ import numpy as np
 
 from ..checks import Array
 from ..errors import InputError, InputTypeError
-from ..kernels import append
+from ..kernels import append, intake
 from ..kernels.index import NONE, Column
 from ..kernels.memory import share
 from ..schema import Schema, conform
@@ -18,7 +18,7 @@ from .columns import Columns
 from .index import Tables
 
 MOST_FRAMES = 4096  # in one stack
-_STREAM = np.dtype(append.Stream)
+_STREAM = np.dtype(intake.Stream)
 
 
 class Store:
@@ -93,7 +93,7 @@ class Store:
     def cut(self, streams: Array) -> None:
         """End the open episodes of some streams."""
         with self.lock:
-            writer = append.Writer(index=self.tables.address, streams=share(streams))
+            writer = intake.Writer(index=self.tables.address, streams=share(streams))
             append.cut(writer.address)
 
     def close_abandoned(self) -> None:

@@ -6,14 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from ..errors import InputError
-from ..kernels import append as kernel
+from ..kernels import intake as kernel
 from ..kernels.append import offer, retry
 from ..schema import infer
 from .environments import InfoKeeper
 from .inputs import Inputs
 from .store import Store
 
-_PLAIN = (bool, int, float, np.generic, np.ndarray)
 # After Numba refuses a call's types, which takes milliseconds, it gets none of this many.
 _RETRY_AFTER = 1000
 
@@ -111,7 +110,8 @@ class Writer:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Writer(num_envs={self.num_envs}, autoreset={self.autoreset!r}, stacked={self.stacked})"
+        options = f"num_envs={self.num_envs}, autoreset={self.autoreset!r}, stacked={self.stacked}"
+        return f"Writer({options})"
 
     def _add_first(
         self,
@@ -156,7 +156,7 @@ class Writer:
             if status & kernel.UNUSUAL:
                 inputs.stage(values)
                 settled |= kernel.UNUSUAL
-                if self._patience and all(isinstance(value, _PLAIN) for value in values):
+                if self._patience and all(map(_is_plain, values)):
                     self._patience -= 1
             elif status & kernel.SUSPECT:
                 inputs.check_values()
@@ -178,3 +178,10 @@ class Writer:
                     "the right `autoreset` mode"
                 )
             status = retry(self._address, settled)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether Numba takes this value as it is."""
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        return value.dtype.char in "?bBhHiIlLqQfd" and value.dtype.isnative
+    return type(value) in (bool, int, float)

@@ -1,0 +1,26 @@
+PYTHON ?= python3
+
+.PHONY: demo test bench clean
+
+# One environment per job, each with the extra of that name, so the demo installs little.
+.venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+demo: .venv-gymnasium/ready
+	.venv-gymnasium/bin/python examples/quickstart.py
+
+test: .venv-dev/ready
+	.venv-dev/bin/ruff check
+	.venv-dev/bin/ruff format --check
+	.venv-dev/bin/mypy
+	.venv-dev/bin/pytest
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/startup.py
+	.venv-bench/bin/python benchmarks/scaling.py
+	.venv-bench/bin/python benchmarks/run.py $(ARGS)
+
+clean:
+	rm -rf .venv-* .mypy_cache .pytest_cache .ruff_cache .hypothesis

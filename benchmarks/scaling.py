@@ -1,0 +1,67 @@
+"""Time draws of 256 as the buffer grows, beside the cache misses that they cannot avoid.
+
+The bare copy moves the same bytes from random rows of an array of the same size, prefetched, on
+one core, with no index and no checks.
+"""
+
+from functools import partial
+from itertools import cycle
+
+import numpy as np
+import workloads as w
+from timing import time_round
+
+import unspool as us
+from unspool.kernels.draw import uniform
+from unspool.kernels.jit import generic_kernel
+from unspool.kernels.memory import copy, prefetch, span
+
+BATCH, AHEAD, ENVS = 256, 16, 64
+ROW = 4 * (w.OBS + w.ACT + 2)
+
+
+@generic_kernel
+def bare_copy(block, out, key):
+    rows, size = len(block) // ROW - 1, len(out) // BATCH
+    for i in range(-AHEAD, BATCH):
+        if i + AHEAD < BATCH:
+            start = int(uniform(key, i + AHEAD) * rows) * ROW
+            for line in range(0, size + 63, 64):
+                prefetch(span(block), start + min(line, size - 1))
+        if i >= 0:
+            copy(span(out), i * size, span(block), int(uniform(key, i) * rows) * ROW, size)
+
+
+def operations(capacity):
+    buffer, never = us.Buffer(capacity), np.zeros(ENVS, bool)
+    writer, steps = buffer.writer(num_envs=ENVS, autoreset="disabled"), cycle(w.env_steps(ENVS))
+    for _ in range(capacity * 5 // 4 // ENVS):
+        writer.add(*next(steps).values(), never)
+    prioritized, new = us.Transitions(buffer, priority=us.Prioritized()), w.priorities(BATCH)
+    block, out = np.ones(capacity * ROW, np.uint8), np.empty(BATCH * (ROW + 4 * w.OBS), np.uint8)
+    keys = iter(range(2**62))
+    return {
+        "bare copy": lambda: bare_copy(block, out, next(keys)),
+        "uniform": partial(us.Transitions(buffer).sample, BATCH),
+        "3-step": partial(us.Transitions(buffer, n_step=3).sample, BATCH),
+        "prioritized": lambda: prioritized.update_priorities(prioritized.sample(BATCH)["id"], new),
+    }
+
+
+def main():
+    capacities = [w.CAPACITY // 10, w.CAPACITY, w.CAPACITY * 10]
+    cases = {capacity: operations(capacity) for capacity in capacities}
+    best = {}
+    for _ in range(10):
+        for capacity, named in cases.items():
+            for name, operation in named.items():
+                operation()
+                best[name, capacity] = min(time_round(operation), best.get((name, capacity), 1e9))
+    print(f"{'draw of 256, us':16}" + "".join(f"{capacity:12,}" for capacity in capacities))
+    for name in cases[w.CAPACITY]:
+        print(f"{name:16}" + "".join(f"{best[name, capacity]:12.1f}" for capacity in capacities))
+    print()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Every use of a raw pointer: shared structs, spans, and intrinsics on their bytes.
+
+Passing an array to a kernel costs more than storing a step, so a kernel takes the address of one
+`Struct` and reaches the rest through it. With NUMBA_BOUNDSCHECK=1, every access is checked.
+"""
+
+from .arguments import dtype_code, point_at
+from .intrinsics import (
+    at,
+    call,
+    copy,
+    equal,
+    fetch_add,
+    greater,
+    lesser,
+    load,
+    prefetch,
+    span,
+    store,
+    variable,
+)
+from .structs import Bytes, Float32, Int32, Span, Struct, share
+
+__all__ = [
+    "Bytes",
+    "Float32",
+    "Int32",
+    "Span",
+    "Struct",
+    "at",
+    "call",
+    "copy",
+    "dtype_code",
+    "equal",
+    "fetch_add",
+    "greater",
+    "lesser",
+    "load",
+    "point_at",
+    "prefetch",
+    "share",
+    "span",
+    "store",
+    "variable",
+]
