@@ -67,7 +67,9 @@ def as_array(label: str, value: Any) -> Array:
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
     try:
-        array = np.asarray(value.detach() if hasattr(value, "detach") else value)
+        if hasattr(value, "requires_grad"):  # a torch tensor
+            value = (value.detach() if value.requires_grad else value).numpy()
+        array = np.asarray(value)
         if array.dtype.kind == "O":
             array = np.asarray(value := array.tolist())
         if array.dtype.kind in "UT":

@@ -149,7 +149,7 @@ class Schema(Mapping[str, Field]):
         """Refuse NaN, unless the field allows it, and infinite rewards."""
         if array.dtype.kind != "f" or array.size == 0:
             return
-        if name not in self.allow_nan and math.isnan(array.min()):
+        if name not in self.allow_nan and math.isnan(array.item(array.argmax())):  # NaN wins
             raise InputError(
                 f"{label} holds {checks.first_of(array, np.isnan(array))}; "
                 f"if NaN is meant, make the buffer with `allow_nan=[{name!r}]`"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .index import NONE, Index, Ints, is_anchor, seek
+from .index import NONE, Index, Ints, is_anchor, seek, warm
 from .jit import inline, kernel, stage
 from .memory import Struct, at, lesser, load, prefetch, span
 from .pipeline import Work
@@ -26,16 +26,6 @@ def draw_key(seed: int, draw: int) -> int:
     return np.int64(uniform(seed, draw) * 2.0**53) * 2053 + draw  # type: ignore[return-value]
 
 
-@inline
-def warm(index: Index, row: int) -> None:
-    """Prefetch a row's label and small fields, all at once, which memory serves fastest."""
-    packed, line = index.packed, 0
-    while line < packed.size:
-        prefetch(packed.data, row * packed.stride + line)
-        line += 64
-    prefetch(packed.data, row * packed.stride + packed.size)
-
-
 class Uniform(Struct):
     index: int
     history: int
@@ -55,7 +45,7 @@ def pick_uniform(address: int, work_address: int, start: int, stop: int) -> int:
             if i < stop and (attempt == 0 or rows[i] == NONE):
                 row = int(uniform(key, attempt << 40 | i) * reserved)
                 rows[i] = NONE - 1 - row
-                warm(index, row)
+                warm(index.packed, row)
             if start <= i - LAG // 2 < stop and rows[i - LAG // 2] < NONE:
                 label = (NONE - 1 - rows[i - LAG // 2]) * index.labels.stride
                 prefetch(index.runs, load(index.labels.data, label, np.int32))

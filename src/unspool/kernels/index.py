@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .jit import helper, inline, kernel
-from .memory import Bytes, Int32, Span, Struct, at, greater, load, span, variable
+from .memory import Bytes, Int32, Span, Struct, at, greater, load, prefetch, span, variable
 
 Ints = NDArray[np.int64]
 
@@ -69,6 +69,16 @@ class Index(Struct):
     spare_episodes: int
     journal: Span[Int32]  # a ring of the rows that became steps; empty until a sampler asks
     journalled: int
+
+
+@inline
+def warm(packed: Column, row: int) -> None:
+    """Prefetch a row's label and small fields, all at once, which memory serves fastest."""
+    line = 0
+    while line < packed.size:
+        prefetch(packed.data, row * packed.stride + line)
+        line += 64
+    prefetch(packed.data, row * packed.stride + packed.size)
 
 
 @inline

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .index import NONE, TERMINATED, TRUNCATED, Column
-from .jit import helper, inline
+from .index import NONE, Column
+from .jit import helper
 from .memory import (
     Bytes,
     Int32,
@@ -28,7 +28,6 @@ BROKEN_STACK = 16
 FULL_TABLES = 32
 
 FLOAT32, FLOAT64, INT64 = dtype_code(np.float32), dtype_code(np.float64), dtype_code(np.int64)
-INFINITY32, INFINITY64 = 0x7F80_0000, 0x7FF0_0000_0000_0000
 
 
 class Input(Struct):
@@ -44,7 +43,10 @@ class Input(Struct):
     staging: Bytes  # holds a converted copy
     ordered: Bytes  # holds a number, or a strided array's items in order
     kept: Bytes  # for `obs`, the last call's `next_obs`; for `next_obs`, final observations
-    largest: int  # of a float's bits without the sign; 0 admits anything
+    # For floats, in each of their places in 64 bits: the sign bit, and a number that carries
+    # into that bit when it is added to a refused value. Both are 0 if anything is admitted.
+    signs: int
+    carry: int
 
 
 class Stream(Struct):
@@ -64,13 +66,13 @@ class Stream(Struct):
 class Writer(Struct):
     index: int
     append: int  # the addresses of those stages
-    advance: int
+    put_observation: int
+    find_room: int
     mode: int
     frames: int  # per observation
     leaves: int  # arrays per observation
     inputs: Span[Input]  # obs..., next_obs..., step fields..., terminated, truncated
     streams: Span[Stream]
-    rows: Span[int]  # scratch: a row per stream, and one more
 
 
 @helper
@@ -94,39 +96,26 @@ def admit(entry: Input) -> bool:
             i += 1
         entry.data, entry.given = entry.staging, FLOAT32
         return True
-    return entry.largest == 0 or not exceeds(data, entry.wanted, entry.largest)
-
-
-@helper
-def exceeds(data: Bytes, code: int, largest: int) -> bool:
-    """Whether any float, read as an integer without its sign, is above `largest`."""
-    if code == FLOAT32:
-        excess32, limit = np.int32(0), np.int32(largest)
-        for i in range(len(data) // 4):
-            excess32 = np.int32(excess32 | limit - (load(data, i * 4, np.int32) & 0x7FFF_FFFF))
-        return bool(excess32 < 0)
-    excess = 0
-    for i in range(len(data) // 8):
-        excess |= largest - (load(data, i * 8, np.int64) & 0x7FFF_FFFF_FFFF_FFFF)
-    return excess < 0
-
-
-@inline
-def ending(writer: Writer, env: int) -> int:
-    """TERMINATED, TRUNCATED, or 0 if the episode goes on."""
-    flags = len(writer.inputs) - 2
-    if writer.inputs[flags].data[env]:
-        return TERMINATED
-    return TRUNCATED if writer.inputs[flags + 1].data[env] else 0
+    if entry.signs == 0:
+        return True
+    magnitudes, carry, last, place = ~entry.signs, entry.carry, 0, len(data) & ~7
+    while place < len(data):
+        last |= data[place] << 8 * (place & 7)
+        place += 1
+    carried = (last & magnitudes) + carry
+    for word in range(len(data) >> 3):
+        carried |= (load(data, 8 * word, np.int64) & magnitudes) + carry
+    return carried & entry.signs == 0
 
 
 @helper
 def inspect(writer: Writer, settled: int) -> int:
     """Compare each environment's observations with the last call's and with each other."""
-    status = STORED
+    status, flags = STORED, len(writer.inputs) - 2
+    terminated, truncated = writer.inputs[flags], writer.inputs[flags + 1]
     for env in range(len(writer.streams)):
-        stream, end = writer.streams[env], ending(writer, env)
-        final = writer.mode == SAME_STEP and end != 0
+        stream, ends = writer.streams[env], terminated.data[env] | truncated.data[env]
+        final = writer.mode == SAME_STEP and ends != 0
         follows, shifted, aliased = True, True, False
         for leaf in range(writer.leaves):
             obs, after = writer.inputs[leaf], writer.inputs[writer.leaves + leaf]
@@ -137,7 +126,7 @@ def inspect(writer: Writer, settled: int) -> int:
                 successor = after.kept if final else after.data
                 shifted &= equal(obs.data, start + frame, successor, start, obs.pitch - frame)
         stream.follows = follows
-        stream.shifted = shifted or (stream.resetting and follows and end == 0)
+        stream.shifted = shifted or (stream.resetting and follows and not ends)
         if final:
             status |= FINALS
         if aliased and not follows and stream.episode != NONE:

@@ -8,8 +8,8 @@ alone: a draw that lands on a row that is no longer an anchor clears that leaf a
 import numpy as np
 from numpy.typing import NDArray
 
-from .draw import LAG, draw_key, uniform, warm
-from .index import NONE, Index, Ints, is_anchor, live_run
+from .draw import LAG, draw_key, uniform
+from .index import NONE, Index, Ints, is_anchor, live_run, warm
 from .jit import helper, inline, kernel
 from .memory import Span, Struct, at, greater, lesser, prefetch, span, variable
 
@@ -121,7 +121,7 @@ def pick_prioritized(address: int, seed: int, draw: int, rows: Ints) -> bool:
         descend(tree, count)
         stale = variable(0)
         for i in range(-LAG, count):
-            warm(index, nodes[lesser(i + LAG, count - 1)] - leaves)
+            warm(index.packed, nodes[lesser(i + LAG, count - 1)] - leaves)
             if i < 0 or sums[nodes[i]] == 0:
                 continue
             if is_anchor(index, nodes[i] - leaves, tree.history):

@@ -99,6 +99,7 @@ class Relabeller:
             self._arguments = (*self._arguments, {})
         self._job = Goals(
             index=source._store.tables.address,
+            achieved=source._store.columns.structs[stored[achieved[0]]],
             strategy=STRATEGIES.index(options.strategy),
             ratio=options.ratio,
             n_step=returns.n_step,

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from .. import checks
 from ..checks import Array
 from ..errors import FieldError, InputError, InputTypeError
@@ -90,6 +92,11 @@ class InfoKeeper:
         return {key: self._pick(key, info, resetting) for key in self._keys}
 
     def _pick(self, key: str, info: Mapping[str, Any], resetting: Array) -> Any:
+        column, given = info.get(key, ()), info.get(f"_{key}", True)
+        whole = self._batched and type(column) is np.ndarray and column.dtype.kind in "biuf"
+        if whole and column.ndim and "final_info" not in info and (resetting | given).all():
+            self._samples[key] = column[0]
+            return column
         values = []
         for env, filler in enumerate(resetting.tolist()):
             # After a same-step reset, `info` describes the reset and `final_info` the step.

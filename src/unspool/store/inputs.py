@@ -12,7 +12,7 @@ from .. import checks, nested
 from ..checks import Array
 from ..errors import InputError
 from ..kernels import intake as kernel
-from ..kernels.append import advance, append
+from ..kernels.append import append, find_room, put_observation
 from ..kernels.index import Column
 from ..kernels.memory import dtype_code, share
 from ..nested import is_under
@@ -21,7 +21,6 @@ from .environments import MODES, final_observation
 from .store import Store
 
 FLAGS = ("terminated", "truncated")
-_LARGEST_BITS = {np.dtype("f4"): kernel.INFINITY32, np.dtype("f8"): kernel.INFINITY64}
 
 
 class Inputs:
@@ -53,17 +52,17 @@ class Inputs:
         self._entries = (kernel.Input * len(self._names))()
         for name, entry in zip(self._names, self._entries, strict=True):
             self._describe(entry, name, len(streams))
-        self._has_halves = np.dtype(np.float16) in self._dtypes
+        self._finals = self._kept[len(self._observed) :]
         self._struct = kernel.Writer(
             index=store.tables.address,
             append=append.address,
-            advance=advance.address,
+            put_observation=put_observation.address,
+            find_room=find_room.address,
             mode=MODES.index(mode),
             frames=stacked or 1,
             leaves=len(self._observed),
             inputs=share(self._entries),
             streams=share(streams),
-            rows=share(np.zeros(len(streams) + 1, np.int64)),
         )
         self.address = self._struct.address
 
@@ -83,8 +82,11 @@ class Inputs:
         if observed:
             self._kept.append(np.zeros_like(staged))
             entry.kept = share(self._kept[-1].reshape(-1).view(np.uint8))
-        if field.dtype in _LARGEST_BITS and (name == "reward" or name not in schema.allow_nan):
-            entry.largest = _LARGEST_BITS[field.dtype] - (name == "reward")
+        if field.dtype.kind == "f" and (name == "reward" or name not in schema.allow_nan):
+            largest = np.finfo(field.dtype).max if name == "reward" else np.inf
+            floats = np.full((2, 8 // field.dtype.itemsize), [[-0.0], [largest]], field.dtype)
+            entry.signs, largest_bits = floats.view(np.int64).ravel().tolist()
+            entry.carry = ~entry.signs - largest_bits
 
     def flatten(
         self, obs: Any, action: Any, reward: Any, next_obs: Any, fields: dict[str, Any]
@@ -103,10 +105,9 @@ class Inputs:
             step = schema.match(
                 {"obs": obs, "action": action, "reward": reward, **fields}, "add", schema
             )
-            after = schema.match({"obs": next_obs}, "add, next_obs", self._observed)
             return (
                 *(step[name] for name in self._observed),
-                *(after[name] for name in self._observed),
+                *self._observation(next_obs, "add, next_obs"),
                 *(step[name] for name in self._stepped),
             )
 
@@ -119,8 +120,6 @@ class Inputs:
         ):
             array = conform(label, value, staged.shape, dtype)
             staged[...] = texts.encode(array) if dtype is checks.TEXT else array
-        if self._has_halves:  # which the kernel cannot scan
-            self.check_values()
 
     def check_values(self) -> None:
         for name, label, staged in zip(self._names, self._labels, self._staged, strict=True):
@@ -128,16 +127,23 @@ class Inputs:
 
     def stage_finals(self, info: Any, terminated: Any, truncated: Any) -> None:
         """Copy the final observations of the environments that have ended out of `info`."""
-        ended = checks.as_array("terminated", terminated).astype(bool)
-        ended |= checks.as_array("truncated", truncated).astype(bool)
+        ended = np.logical_or(*(checks.as_array("a flag", x) for x in (terminated, truncated)))
         lead = (self._stacked,) if self._stacked else ()
-        for env in np.flatnonzero(ended).tolist():
+        for env in ended.ravel().nonzero()[0].tolist():
             final = final_observation(info, env if self._batched else None)
             where = f"add: environment {env}'s final_obs"
-            values = self._store.schema.match({"obs": final}, where, self._observed)
-            for name, kept in zip(self._observed, self._kept[len(self._observed) :], strict=True):
-                array = self._store.checked(name, values[name], lead, f"{where} {name!r}")
+            leaves = self._observation(final, where)
+            for name, value, kept in zip(self._observed, leaves, self._finals, strict=True):
+                array = self._store.checked(name, value, lead, f"{where} {name!r}")
                 kept[env if self._batched else ...] = array
+
+    def _observation(self, obs: Any, where: str) -> tuple[Any, ...]:
+        """The leaves of an observation, however its nests are spelled."""
+        try:
+            return self._obs_leaves(obs)
+        except KeyError:
+            values = self._store.schema.match({"obs": obs}, where, self._observed)
+            return tuple(values[name] for name in self._observed)
 
     def refuse_overwritten(self, values: tuple[Any, ...], previous: tuple[Any, ...]) -> None:
         """Tell an observation that `step` overwrote in place from one that follows a reset."""
