@@ -213,6 +213,7 @@ def test_bad_update_is_refused_whole(ids, fields, message):
         (lambda b: us.Hindsight(None), TypeError, "reward must be a function"),
         (lambda b: us.Hindsight(min, strategy="past"), ValueError, "strategy must be one of"),
         (lambda b: us.Hindsight(min, terminated=True), ValueError, "'stored'"),
+        (lambda b: copy.copy(b.writer()), TypeError, "writer cannot be copied"),
         (pickle.dumps, TypeError, "cannot be pickled"),
         (lambda b: copy.deepcopy(us.Transitions(b)), TypeError, "deep-copied"),
     ],

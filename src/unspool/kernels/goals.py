@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .draw import draw_key, uniform
-from .index import NONE, Column, Index, Ints, live_run, seek, warm
+from .index import NONE, Index, Ints, live_run, seek
 from .jit import kernel
-from .memory import Span, Struct, at, lesser, prefetch, span
+from .memory import Span, Struct, at, lesser, span
 from .transitions import Relabelled
 
 FUTURE, FINAL, EPISODE = range(3)
@@ -14,7 +14,6 @@ FUTURE, FINAL, EPISODE = range(3)
 
 class Goals(Struct):
     index: int
-    achieved: Column
     strategy: int
     ratio: float
     n_step: int
@@ -50,8 +49,6 @@ def choose_goals(
         relabel = (step < newest) & (uniform(key, 2 * i) < job.ratio)
         if not run.row <= goal < run.row + run.count and relabel:
             goal = seek(index, index.episodes[run.episode].last_run, wanted)
-        warm(index.packed, table[i] + 1)
-        prefetch(job.achieved.data, (goal if relabel else table[i]) * job.achieved.stride)
         chosen[i], bounds[i] = relabel, total
         total += relabel * lesser(job.n_step, newest - step)
         place = target + i * frames

@@ -15,6 +15,7 @@ from ..kernels.index import Ints
 from ..kernels.memory import share
 from ..kernels.transitions import Returns
 from ..schema import conform
+from ..store.limits import require_memory
 from ..store.pipeline import Outputs, Pipeline, Take
 from ..store.source import Source
 
@@ -93,13 +94,13 @@ class Relabeller:
             path = schema.paths[name]
             if name.startswith("info/") or path[0] not in nests:
                 takes[2, *path[name.startswith("info/") :]] = Take(stored[name])
-        self._gather = Pipeline([], Outputs(source._store, list(takes.values())))
+        outputs = Outputs(source._store, list(takes.values()))
+        self._gather, self._step_bytes = Pipeline([], outputs), 32 + sum(outputs.sizes)
         self._arguments = nested.template(takes)
         if len(self._arguments) == 2:
             self._arguments = (*self._arguments, {})
         self._job = Goals(
             index=source._store.tables.address,
-            achieved=source._store.columns.structs[stored[achieved[0]]],
             strategy=STRATEGIES.index(options.strategy),
             ratio=options.ratio,
             n_step=returns.n_step,
@@ -130,6 +131,8 @@ class Relabeller:
             total = choose_goals(self._address, seed, draw, rows, relabelled, bounds)
             if 3 * total <= len(self._steps):
                 break
+            what = f"relabelling {total:,} steps"
+            require_memory(total * self._step_bytes, what, "lower n_step or the batch size")
             self._steps = np.empty(4 * total, np.int64)
             self._job.steps = share(self._steps)
         rewards, endings, version = _NO_REWARDS, _NO_ENDINGS, self._index.version

@@ -41,13 +41,17 @@ class Sampler(ABC):
             raise InputTypeError(f"source must be a Buffer or a view of one, got {source!r}")
         if not isinstance(priority, Prioritized | None):
             raise InputTypeError(f"priority must be a Prioritized(...) or None, got {priority!r}")
-        self.source, self._priority = source, priority
+        self._source, self._priority = source, priority
         self._seed = secrets.randbits(63) if seed is None else checks.integer("seed", seed, 0)
         self._key = _key(self._seed)
         self._draws = self._epochs = 0
         self._lock = source._store.lock
         self._ready: tuple[Builder, Anchors, PriorityTree | None] | None = None
         self._largest_batch = 0
+
+    @property
+    def source(self) -> Source:
+        return self._source
 
     @property
     def seed(self) -> int:

@@ -1,11 +1,11 @@
 """Writing what `env.step` returns, one call at a time."""
 
 import weakref
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, InputTypeError
 from ..kernels import intake as kernel
 from ..kernels.append import offer, retry
 from ..schema import infer
@@ -31,7 +31,7 @@ class Writer:
         stacked: int | None,
         keep_info: tuple[str, ...],
     ) -> None:
-        self.num_envs, self.autoreset, self.stacked = num_envs, autoreset, stacked
+        self._num_envs, self._autoreset, self._stacked = num_envs, autoreset, stacked
         self._store, self._lock = store, store.lock
         self._streams = store.take_streams(num_envs or 1)
         self._release = weakref.finalize(self, store.abandoned.append, self._streams)
@@ -44,6 +44,10 @@ class Writer:
         self._flat = False  # no nests and no extra fields
         self._patience = 1  # calls of plain values until the kernel gets them unconverted
         self._previous: tuple[Any, ...] = ()
+
+    @property
+    def autoreset(self) -> str:
+        return self._autoreset
 
     def add(
         self,
@@ -109,8 +113,13 @@ class Writer:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise InputTypeError("a writer cannot be copied or pickled; get another from its buffer")
+
     def __repr__(self) -> str:
-        options = f"num_envs={self.num_envs}, autoreset={self.autoreset!r}, stacked={self.stacked}"
+        options = (
+            f"num_envs={self._num_envs}, autoreset={self._autoreset!r}, stacked={self._stacked}"
+        )
         return f"Writer({options})"
 
     def _add_first(
@@ -126,15 +135,15 @@ class Writer:
     ) -> None:
         if not self._release.alive:
             raise InputError("add: this writer is closed; get another from `buffer.writer()`")
-        store, batched = self._store, self.num_envs is not None
+        store, batched = self._store, self._num_envs is not None
         step = {"obs": obs, "action": action, "reward": reward, **fields}
         with store.writing(
-            lambda: infer(step, batched, bool(self.stacked), "add", store.allow_nan), self.stacked
+            lambda: infer(step, batched, bool(self._stacked), "add", store.allow_nan), self._stacked
         ):
             store.schema.match(step, "add", store.schema)
             try:
                 inputs = self._inputs = Inputs(
-                    store, self._streams, batched, self.autoreset, self.stacked
+                    store, self._streams, batched, self._autoreset, self._stacked
                 )
                 values = (
                     *inputs.flatten(obs, action, reward, next_obs, fields),
@@ -163,7 +172,7 @@ class Writer:
                 settled |= kernel.SUSPECT
             elif status & kernel.FULL_TABLES:
                 envs = len(self._streams)
-                self._store.tables.ensure_spare(envs, envs * ((self.stacked or 1) + 1))
+                self._store.tables.ensure_spare(envs, envs * ((self._stacked or 1) + 1))
             elif status & kernel.FINALS:
                 inputs.stage_finals(info, *values[-2:])
                 settled |= kernel.FINALS
@@ -174,7 +183,7 @@ class Writer:
                 raise InputError(
                     f"add: environment {np.argmin(self._streams['shifted'])}'s next observation "
                     "is not its `obs` without the oldest frame and with one new frame last; "
-                    f"stacked={self.stacked} needs frames on the first axis of an observation, and "
+                    f"stacked={self._stacked} needs frames on the first axis of an observation, and "
                     "the right `autoreset` mode"
                 )
             status = retry(self._address, settled)
