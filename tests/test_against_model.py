@@ -34,18 +34,18 @@ class Environments:
 
     def __init__(self, machine, num_envs, mode, rng):
         self.machine, self.batched, self.mode = machine, num_envs is not None, mode
-        self.writer = machine.buffer.writer(
-            num_envs=num_envs, autoreset=mode, stacked=machine.stacked
-        )
-        self.current = [first_stack(rng, machine.stacked) for _ in range(num_envs or 1)]
+        # Once a buffer holds stacks, it takes single frames too.
+        self.stacked = None if machine.episodes and rng.random() < 0.4 else machine.stacked
+        self.writer = machine.buffer.writer(num_envs=num_envs, autoreset=mode, stacked=self.stacked)
+        self.current = [first_stack(rng, self.stacked) for _ in range(num_envs or 1)]
 
     def stack(self, episode):
-        return episode.stack(len(episode.frames) - 1, self.machine.stacked)
+        return episode.stack(len(episode.frames) - 1, self.stacked)
 
     def reset(self, env, rng):
         if self.current[env].end == "open":
             self.current[env].end = "cut"
-        self.current[env] = first_stack(rng, self.machine.stacked)
+        self.current[env] = first_stack(rng, self.stacked)
 
     def step(self, rng, ending_rate):
         rows, finals = [], [None] * len(self.current)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
@@ -99,6 +100,20 @@ def test_bad_step_is_refused_and_the_episode_goes_on(changes, message):
     writer.add(**step(3))
     untroubled, _writer = started(4)
     assert contents(buffer) == contents(untroubled)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("width", [1, 2, 3, 5, 67])
+def test_nan_is_found_in_every_place_and_nothing_else_is(dtype, width):
+    writer, limits = us.Buffer(9).writer(), np.finfo(dtype)
+    for value in (0, np.inf, -np.inf, limits.max, limits.min, limits.smallest_subnormal):
+        writer.add(0, np.full(width, value, dtype), 0.0, 0, False, False)
+    quietest = (np.array(np.inf, dtype).view(f"u{limits.bits // 8}") + 1).view(dtype)
+    for place, nan in product(range(width), (np.nan, -np.nan, quietest)):
+        action = np.zeros(width, dtype)
+        action[place] = nan
+        with pytest.raises(us.InputError, match=rf"holds nan \(at index \[{place}\]\)"):
+            writer.add(0, action, 0.0, 0, False, False)
 
 
 @pytest.mark.parametrize(

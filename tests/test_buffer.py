@@ -4,7 +4,6 @@ import gc
 
 import numpy as np
 import pytest
-import torch
 from helpers import add, contents, every, pairs, plain, play
 
 import unspool as us
@@ -50,7 +49,7 @@ def test_nests_dots_and_slashes_keep_their_shape():
 
 FORMS = {
     "list": np.ndarray.tolist,
-    "tensor": lambda a: torch.tensor(a, requires_grad=a.dtype.kind == "f"),
+    "tensor": lambda a: pytest.importorskip("torch").tensor(a, requires_grad=a.dtype.kind == "f"),
     "strided": lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
     "fortran": np.asfortranarray,
     "big-endian": lambda a: a.astype(a.dtype.newbyteorder(">")),

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import add, every
+from helpers import add, every, play
 
 import unspool as us
 
@@ -67,3 +67,15 @@ def test_a_buffer_holds_one_kind_of_stack():
     writer = add(us.Buffer(50), [0, 1]).writer(stacked=2)
     with pytest.raises(us.InputError, match="stacked=2, but the buffer's first had stacked=None"):
         writer.add([0, 1], 0, 0, [1, 2], False, False)
+
+
+def test_single_frames_that_resume_after_eviction_wait_for_a_whole_stack():
+    buffer = us.Buffer(10)
+    buffer.add_episode(
+        {"obs": [[0, 0, 0], [0, 0, 1]], "action": [0.0], "reward": [0]}, end="cut", stacked=3
+    )
+    writer = buffer.writer()
+    play(writer, [1, 2, 3, 4])
+    add(buffer, 100 + np.arange(30))
+    play(writer, [4, 5, 6, 7, 8])
+    assert buffer.episode(0)["obs"].tolist() == [[4, 5, 6], [5, 6, 7], [6, 7, 8]]

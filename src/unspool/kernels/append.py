@@ -85,7 +85,8 @@ def put_observation(address: int, env: int, _: int, __: int) -> int:
             frame += repeats
         stream.episode = open_episode(index, frame - newest)
     episode = index.episodes[stream.episode]
-    episode.first = episode.length
+    if episode.length:  # a step is whole once it has all the frames that the buffer stacks
+        episode.first = episode.length + index.history - newest
     step = greater(episode.length - newest, episode.origin)
     while step <= episode.length:
         call(writer.find_room, address, env, step, 0)

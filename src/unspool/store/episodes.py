@@ -1,5 +1,6 @@
 """Writing a whole episode at once."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def add_episode(
 ) -> None:
     """Check an episode in full, then store it. See `Buffer.add_episode`."""
     where = f"new episode {store.index.started}"
-    with store.writing(lambda: infer(fields, 1, bool(stacked), where, store.allow_nan), stacked):
+    with store.writing(partial(infer, fields, 1, bool(stacked), where), stacked):
         observed = store.schema.under("obs")
         if stacked and not observed:
             raise FieldError(f"{where}: stacked={stacked} needs an `obs` field")

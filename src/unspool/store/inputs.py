@@ -21,6 +21,12 @@ from .environments import MODES, final_observation
 from .store import Store
 
 FLAGS = ("terminated", "truncated")
+# obs, action, reward, next_obs, terminated, truncated, further fields
+Call = tuple[Any, Any, Any, Any, Any, Any, dict[str, Any]]
+
+
+def fields_of(call: Call) -> dict[str, Any]:
+    return {"obs": call[0], "action": call[1], "reward": call[2], **call[6]}
 
 
 class Inputs:
@@ -88,10 +94,9 @@ class Inputs:
             entry.signs, largest_bits = floats.view(np.int64).ravel().tolist()
             entry.carry = ~entry.signs - largest_bits
 
-    def flatten(
-        self, obs: Any, action: Any, reward: Any, next_obs: Any, fields: dict[str, Any]
-    ) -> tuple[Any, ...]:
-        """The leaves of a call, but for the flags."""
+    def flatten(self, call: Call) -> tuple[Any, ...]:
+        """The leaves of a call."""
+        obs, action, reward, next_obs, terminated, truncated, fields = call
         try:
             return (
                 *self._obs_leaves(obs),
@@ -99,16 +104,17 @@ class Inputs:
                 *self._action_leaves(action),
                 reward,
                 *self._extra_leaves(fields),
+                terminated,
+                truncated,
             )
         except KeyError:
-            schema = self._store.schema
-            step = schema.match(
-                {"obs": obs, "action": action, "reward": reward, **fields}, "add", schema
-            )
+            step = self._store.schema.match(fields_of(call), "add", self._store.schema)
             return (
                 *(step[name] for name in self._observed),
                 *self._observation(next_obs, "add, next_obs"),
                 *(step[name] for name in self._stepped),
+                terminated,
+                truncated,
             )
 
     def stage(self, values: tuple[Any, ...]) -> None:
@@ -151,11 +157,9 @@ class Inputs:
         for i, name in enumerate(self._observed):
             obs, after, before = values[i], values[leaves + i], previous[leaves + i]
             if _same_memory(obs, after) and _same_memory(after, before):
-                lead = self._kept[i].shape[
-                    : self._kept[i].ndim - len(self._store.schema[name].shape)
-                ]
-                array = self._store.checked(name, obs, lead, self._labels[i])
-                if not checks.same_bytes(array, self._kept[i]):
+                kept = self._kept[i]
+                array = conform(self._labels[i], obs, kept.shape, self._dtypes[i])
+                if not checks.same_bytes(self._store.columns.texts.encode(array), kept):
                     raise InputError(
                         f"add: {name!r} and 'next_{name}' are one array, which the environment "
                         "overwrites in place, so the observation that the action was chosen from "

@@ -49,7 +49,9 @@ class Store:
         self.schema = schema
 
     @contextmanager
-    def writing(self, infer: Callable[[], Schema], stacked: int | None) -> Iterator[None]:
+    def writing(
+        self, infer: Callable[[tuple[str, ...]], Schema], stacked: int | None
+    ) -> Iterator[None]:
         """Hold the lock for a write that may be the first. If that fails, it sets nothing."""
         with self.lock:
             first, declared = self.index.issued == 0, bool(self.schema)
@@ -60,7 +62,7 @@ class Store:
                 )
             try:
                 if not declared:
-                    self.adopt(infer())
+                    self.adopt(infer(self.allow_nan))
                 if first:
                     self.stacked, self.index.history = stacked, (stacked or 1) - 1
                 self.columns.texts.sweep()

@@ -1,6 +1,7 @@
 """Writing what `env.step` returns, one call at a time."""
 
 import weakref
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..kernels import intake as kernel
 from ..kernels.append import offer, retry
 from ..schema import infer
 from .environments import InfoKeeper
-from .inputs import Inputs
+from .inputs import Call, Inputs, fields_of
 from .store import Store
 
 # After Numba refuses a call's types, which takes milliseconds, it gets none of this many.
@@ -75,15 +76,10 @@ class Writer:
         else:
             if self._keeper:
                 fields["info"] = self._keeper(info, self._streams["resetting"])
+            call = obs, action, reward, next_obs, terminated, truncated, fields
             if self._inputs is None:
-                return self._add_first(
-                    obs, action, reward, next_obs, terminated, truncated, info, fields
-                )
-            values = (
-                *self._inputs.flatten(obs, action, reward, next_obs, fields),
-                terminated,
-                truncated,
-            )
+                return self._add_first(call, info)
+            values = self._inputs.flatten(call)
         self._lock.acquire()  # `with` would take a tenth of the whole call
         try:
             try:
@@ -122,34 +118,16 @@ class Writer:
         )
         return f"Writer({options})"
 
-    def _add_first(
-        self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-        info: Any,
-        fields: dict[str, Any],
-    ) -> None:
+    def _add_first(self, call: Call, info: Any) -> None:
         if not self._release.alive:
             raise InputError("add: this writer is closed; get another from `buffer.writer()`")
-        store, batched = self._store, self._num_envs is not None
-        step = {"obs": obs, "action": action, "reward": reward, **fields}
-        with store.writing(
-            lambda: infer(step, batched, bool(self._stacked), "add", store.allow_nan), self._stacked
-        ):
+        store, step, stacked = self._store, fields_of(call), self._stacked
+        batched = self._num_envs is not None
+        with store.writing(partial(infer, step, batched, bool(stacked), "add"), stacked):
             store.schema.match(step, "add", store.schema)
+            inputs = self._inputs = Inputs(store, self._streams, batched, self._autoreset, stacked)
             try:
-                inputs = self._inputs = Inputs(
-                    store, self._streams, batched, self._autoreset, self._stacked
-                )
-                values = (
-                    *inputs.flatten(obs, action, reward, next_obs, fields),
-                    terminated,
-                    truncated,
-                )
+                values = inputs.flatten(call)
                 self._address = inputs.address
                 self._settle(kernel.UNUSUAL, values, info)
             except BaseException:
@@ -183,8 +161,8 @@ class Writer:
                 raise InputError(
                     f"add: environment {np.argmin(self._streams['shifted'])}'s next observation "
                     "is not its `obs` without the oldest frame and with one new frame last; "
-                    f"stacked={self._stacked} needs frames on the first axis of an observation, and "
-                    "the right `autoreset` mode"
+                    f"stacked={self._stacked} needs frames on the first axis of an observation, "
+                    "and the right `autoreset` mode"
                 )
             status = retry(self._address, settled)
 
