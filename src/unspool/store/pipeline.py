@@ -19,7 +19,7 @@ from ..schema import Field
 from .helpers import invite_helpers
 from .store import Store
 
-CHUNK_SAMPLES, CHUNK_BYTES = 256, 100_000
+CHUNK_SAMPLES, CHUNK_BYTES = 512, 200_000
 SMALL = 16  # bytes per sample. Keeping so small an output must not keep observations alive.
 SHARED_COST = 400_000  # in bytes of output; a batch gets a thread for each such share
 SAMPLE_COST = 200  # finding a sample costs about as much as copying this many bytes
