@@ -22,7 +22,7 @@ SIZES = {
 }
 
 OBS, ACT = int(os.environ.get("BENCH_WIDTH", "17")), 6
-CAPACITY = min(1_000_000, 64_000_000 // OBS)  # so that every peer's buffers fit at once
+CAPACITY = min(1_000_000, 1_000_000 // OBS * 64)  # so that every peer's buffers fit at once
 TRAIN_BATCH = 256
 GAMMA, N_STEP = 0.99, 3
 ALPHA, BETA = 0.6, 0.4
