@@ -29,7 +29,8 @@ PRELUDES = {"without SciPy": 'sys.modules["scipy"] = None', "as installed": ""}
 
 
 def seconds(program, cache):
-    env = {**os.environ, "NUMBA_CACHE_DIR": cache}
+    # An installed package has its bytecode, so let a checkout keep that too.
+    env = {**os.environ, "NUMBA_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
     return float(subprocess.check_output([sys.executable, "-c", program], env=env))
 
 
