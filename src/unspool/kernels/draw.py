@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .index import NONE, Index, Ints, is_anchor, seek, warm
+from .index import NONE, Index, Ints, is_anchor, label_of, seek, warm
 from .jit import inline, kernel, stage
-from .memory import Struct, at, lesser, load, prefetch, span
+from .memory import Struct, at, lesser, prefetch, span
 from .pipeline import Work
 
 LAG = 24
@@ -47,8 +47,7 @@ def pick_uniform(address: int, work_address: int, start: int, stop: int) -> int:
                 rows[i] = NONE - 1 - row
                 warm(index.packed, row)
             if start <= i - LAG // 2 < stop and rows[i - LAG // 2] < NONE:
-                label = (NONE - 1 - rows[i - LAG // 2]) * index.labels.stride
-                prefetch(index.runs, load(index.labels.data, label, np.int32))
+                prefetch(index.runs, label_of(index.labels, NONE - 1 - rows[i - LAG // 2]))
             if i - LAG >= start and rows[i - LAG] < NONE:
                 row = rows[i - LAG] = NONE - 1 - rows[i - LAG]
                 if not is_anchor(index, row, history):

@@ -82,9 +82,15 @@ def warm(packed: Column, row: int) -> None:
 
 
 @inline
+def label_of(labels: Column, row: int) -> int:
+    """A row's run slot, which is stale unless that run covers the row."""
+    return variable(load(labels.data, row * labels.stride, np.int32))
+
+
+@inline
 def run_of(index: Index, row: int) -> int:
     """The slot of the run that holds a row, or NONE."""
-    slot = variable(load(index.labels.data, row * index.labels.stride, np.int32))
+    slot = label_of(index.labels, row)
     run = index.runs[slot]
     return slot if 0 <= row - run.row < run.count else NONE
 
@@ -92,7 +98,7 @@ def run_of(index: Index, row: int) -> int:
 @inline
 def live_run(index: Index, row: int) -> Run:
     """The run of a row that is known to have one."""
-    return index.runs[load(index.labels.data, row * index.labels.stride, np.int32)]
+    return index.runs[label_of(index.labels, row)]
 
 
 @inline
@@ -115,7 +121,7 @@ def anchors_stop(episode: Episode) -> int:
 
 @inline
 def is_anchor(index: Index, row: int, history: int) -> bool:
-    run = index.runs[load(index.labels.data, row * index.labels.stride, np.int32)]
+    run = index.runs[label_of(index.labels, row)]
     offset = row - run.row
     if greater(history, index.history) <= offset < run.count - 1:
         return True  # all that it needs is in its run, so the episode can stay out of the cache

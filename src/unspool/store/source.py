@@ -164,6 +164,8 @@ class Source:
     def _read(
         self, names: list[str], rows: Ints, frames: int | None = None, only_row: bool = False
     ) -> dict[str, Any]:
+        if not names:
+            return {}
         schema, stored = self._fields()
         takes = [Take(stored[name], 1 if frames else 0, frames) for name in names]
         outputs = Outputs(self._store, takes, [Field(frames, bool)] if frames else [])
