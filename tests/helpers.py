@@ -45,7 +45,13 @@ def tree_map(function, tree):
 
 def plain(tree):
     """Nested lists and dtypes, to compare with `==`."""
-    return tree_map(lambda array: [str(array.dtype), array.tolist()], tree)
+    return tree_map(_listed, tree)
+
+
+def _listed(array):
+    if isinstance(array, us.Ragged):
+        return [_listed(array.values), array.offsets.tolist()]
+    return [str(array.dtype), array.tolist()]
 
 
 def contents(source):

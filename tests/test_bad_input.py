@@ -146,7 +146,7 @@ def test_refused_first_write_leaves_no_schema(changes, message):
         ({"obs": [0, 1, 2]}, {}, r"episode 1: 'obs' has 3 rows, but the 3 steps.*final_obs=False"),
         ({}, {"final_obs": False}, "'obs' has 4 rows"),
         ({"reward": [1, 1]}, {}, "'reward' has 2 rows"),
-        ({"reward": 1}, {}, r"'reward' must have shape \(3,\), got \(\)"),
+        ({"reward": 1}, {}, "'reward' must have a row per step"),
         ({"reward": [1, np.nan, 1]}, {}, r"'reward' holds nan \(at index \[1\]\)"),
         ({"obs": [0], "action": [], "reward": []}, {}, "has no steps"),
         ({"actions": [0] * 3}, {}, "'actions' is not a field"),

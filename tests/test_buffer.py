@@ -13,7 +13,7 @@ def test_repr_shows_fields_steps_episodes_and_memory():
     buffer = add(add(us.Buffer(1_000_000), range(4)), range(3), end="cut")
     assert repr(buffer).splitlines() == [
         "Buffer: 5 steps in 2 episodes (1 terminated, 1 cut)",
-        "  7 of 1,000,000 observations; memory 1.6 kB, 16.0 MB when full",
+        "  7 of 1,000,000 observations; memory 1.8 kB, 16.0 MB when full",
         "  obs     float32 ()",
         "  action  float32 ()",
         "  reward  float32 ()",

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import unspool as us
 from unspool.kernels.jit import generic_kernel
 from unspool.kernels.memory import copy, span
 
@@ -49,7 +50,7 @@ def test_kernels_do_no_reference_counting():
 
 def test_import_loads_no_integration():
     loaded = python("-c", "import sys, unspool; print(*sys.modules)").split()
-    assert not {"torch", "gymnasium", "jax"} & set(loaded)
+    assert not {"torch", "gymnasium", "jax", "pettingzoo"} & set(loaded)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -57,7 +58,7 @@ def test_examples_in_the_docs_run(page):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     namespace = {}
     exec("\n".join(blocks), namespace)
-    assert len(namespace["buffer"]) > 0
+    assert any(isinstance(value, us.Source) and value.schema for value in namespace.values())
 
 
 def test_quickstart_prints_its_rates():

@@ -65,7 +65,7 @@ def test_observations_that_are_not_stacks_are_refused():
 
 def test_a_buffer_holds_one_kind_of_stack():
     writer = add(us.Buffer(50), [0, 1]).writer(stacked=2)
-    with pytest.raises(us.InputError, match="stacked=2, but the buffer's first had stacked=None"):
+    with pytest.raises(us.InputError, match="stacked=2, but the first had stacked=None"):
         writer.add([0, 1], 0, 0, [1, 2], False, False)
 
 

@@ -62,14 +62,18 @@ def names(option: str, value: Any) -> tuple[str, ...]:
     return listed
 
 
+def from_tensor(value: Any) -> Any:
+    """A torch tensor as an array that shares its memory. Anything else is returned as it is."""
+    tracked = getattr(value, "requires_grad", None)
+    return value if tracked is None else (value.detach() if tracked else value).numpy()
+
+
 def as_array(label: str, value: Any) -> Array:
     """`value` as an array of numbers or of text, with no copy where possible."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
     try:
-        if hasattr(value, "requires_grad"):  # a torch tensor
-            value = (value.detach() if value.requires_grad else value).numpy()
-        array = np.asarray(value)
+        array = np.asarray(value := from_tensor(value))
         if array.dtype.kind == "O":
             array = np.asarray(value := array.tolist())
         if array.dtype.kind in "UT":
@@ -109,6 +113,12 @@ def cast(label: str, array: Array, dtype: np.dtype[Any]) -> Array:
             "convert it yourself, or declare a wider dtype with `schema=`"
         )
     return result
+
+
+def finite(label: str, array: Array) -> Array:
+    if not (good := np.isfinite(array)).all():
+        raise InputError(f"{label} must be finite, got {first_of(array, ~good)}")
+    return array
 
 
 def first_of(array: Array, where: Array) -> str:

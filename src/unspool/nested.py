@@ -5,6 +5,7 @@ with slashes: `("obs", "goal")` is "obs/goal".
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from operator import itemgetter
 from typing import Any
 
@@ -60,10 +61,30 @@ def _walk(path: Path, value: Any, is_leaf: Callable[[Path, Any], bool]) -> Itera
             yield from _walk((*path, _key(path, key)), member, is_leaf)
 
 
-def template(paths: Iterable[Path]) -> Template:
-    """The nesting that `paths` describe. A node is a tuple if its keys are 0, 1, ... n."""
+def transpose(name: str, samples: list[Any], is_ragged: Callable[[str], bool]) -> Any:
+    """A list of nests as one nest of lists. An unnamed tuple in a ragged field is no nest."""
+    first = samples[0]
+    if not isinstance(first, Mapping | tuple) or (type(first) is tuple and is_ragged(name)):
+        return samples
+    kind = Mapping if isinstance(first, Mapping) else tuple
+    for sample in samples:
+        alike = isinstance(sample, kind) and len(sample) == len(first)
+        if not alike or (isinstance(first, Mapping) and sample.keys() != first.keys()):
+            raise FieldError(
+                f"{name!r} must be nested alike in every row, got {first!r} and {sample!r}"
+            )
+    keys = first if kind is Mapping else range(len(first))
+    lists = {key: transpose(f"{name}/{key}", [s[key] for s in samples], is_ragged) for key in keys}
+    return lists if kind is Mapping else tuple(lists.values())
+
+
+def template(paths: Iterable[Path] | Mapping[Path, int]) -> Template:
+    """The nesting that `paths` describe. A node is a tuple if its keys are 0, 1, ... n.
+
+    Leaves are numbered in turn, unless `paths` maps them to numbers.
+    """
     root: dict[Any, Any] = {}
-    for position, path in enumerate(paths):
+    for path, position in paths.items() if isinstance(paths, Mapping) else zip(paths, count()):
         node = root
         for key in path[:-1]:
             node = node.setdefault(key, {})

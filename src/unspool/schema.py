@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +12,7 @@ from . import checks, nested
 from .checks import TEXT, Array
 from .errors import FieldError, InputError, InputTypeError
 from .nested import Path, is_under, name_of
+from .ragged import Ragged, as_ragged
 
 # Keys that batches use for their own purposes.
 RESERVED = frozenset(
@@ -26,6 +27,7 @@ RESERVED = frozenset(
         "relabelled",
         "source",
         "first",
+        "packing",
     ]
 )
 MOST_AXES = 32
@@ -33,12 +35,17 @@ MOST_AXES = 32
 
 @dataclass(frozen=True, init=False)
 class Field:
-    """The shape and dtype of one step's value. The dtype `str` declares text."""
+    """The shape and dtype of one step's value. The dtype `str` declares text.
 
-    shape: tuple[int, ...]
+    A first axis of `None` makes it ragged: each step has any number of items.
+    """
+
+    shape: tuple[Any, ...]
     dtype: np.dtype[Any]
 
-    def __init__(self, shape: int | Iterable[int] = (), dtype: DTypeLike = np.float32) -> None:
+    def __init__(
+        self, shape: int | Iterable[int | None] | None = (), dtype: DTypeLike = np.float32
+    ) -> None:
         axes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
         checks.integer("a field's number of axes", len(axes), 0, MOST_AXES)
         try:
@@ -47,17 +54,30 @@ class Field:
             raise InputTypeError(f"a field's dtype must be a NumPy dtype: {error}") from None
         if kind.kind not in "UT" and (kind.kind not in "biuf" or kind.itemsize > 8):
             raise InputTypeError(f"a field holds booleans, integers, floats or text, not {kind}")
-        object.__setattr__(self, "shape", tuple(checks.integer("an axis", n, 0) for n in axes))
+        if any(n is None for n in axes[1:]):
+            raise InputError(f"only a field's first axis can be ragged, got {axes}; transpose it")
+        if kind.kind in "UT" and axes and axes[0] is None:
+            raise InputTypeError("a ragged field holds numbers, not text")
+        sizes = tuple(n if n is None else checks.integer("an axis", n, 0) for n in axes)
+        object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", TEXT if kind.kind in "UT" else kind.newbyteorder("="))
 
     @property
+    def ragged(self) -> bool:
+        return self.shape[:1] == (None,)
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return () if self.ragged else self.shape
+
+    @property
     def stored_dtype(self) -> np.dtype[Any]:
-        """Text is stored as integer codes."""
-        return np.dtype(np.int64) if self.dtype == TEXT else self.dtype
+        """Rows hold integers that stand for text, or for a ragged field's items."""
+        return np.dtype(np.int64) if self.dtype == TEXT or self.ragged else self.dtype
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.stored_dtype.itemsize
+        return math.prod(self.stored_shape) * self.stored_dtype.itemsize
 
     def __str__(self) -> str:
         return f"{'str' if self.dtype == TEXT else self.dtype} {self.shape}"
@@ -152,10 +172,17 @@ class Schema(Mapping[str, Field]):
         if name not in self.allow_nan and math.isnan(array.item(array.argmax())):  # NaN wins
             raise InputError(
                 f"{label} holds {checks.first_of(array, np.isnan(array))}; "
-                f"if NaN is meant, make the buffer with `allow_nan=[{name!r}]`"
+                f"if NaN is meant, make the store with `allow_nan=[{name!r}]`"
             )
         if name == "reward" and (infinite := np.isinf(array)).any():
             raise InputError(f"{label} must be finite, got {checks.first_of(array, infinite)}")
+
+
+class Options(NamedTuple):
+    """What a user says of fields that are still to be inferred."""
+
+    allow_nan: tuple[str, ...] = ()
+    ragged: tuple[str, ...] = ()
 
 
 def conform(label: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -185,7 +212,12 @@ def declare(schema: Any, allow_nan: Collection[str]) -> Schema:
 
 
 def _without_spaces(node: Any) -> Any:
-    """Gymnasium's Dict and Tuple spaces as plain dicts and tuples."""
+    """Gymnasium's Dict and Tuple as dicts and tuples, and its Sequence and Graph as ragged."""
+    if hasattr(node, "node_space"):
+        edges = Field() if node.edge_space is None else node.edge_space
+        return _many(node.node_space), _many(edges), Field((None, 2), np.int32)
+    if getattr(item := getattr(node, "feature_space", None), "shape", None) is not None:
+        return _many(item)
     if isinstance(node, Mapping):
         return {key: _without_spaces(value) for key, value in node.items()}
     if isinstance(node, tuple) or (hasattr(node, "spaces") and isinstance(node, Iterable)):
@@ -193,20 +225,35 @@ def _without_spaces(node: Any) -> Any:
     return node
 
 
-def infer(fields: Any, lead: int, stacked: bool, where: str, allow_nan: Collection[str]) -> Schema:
+def _many(item: Any) -> Field:
+    return Field((None, *item.shape), item.dtype)
+
+
+def infer(fields: Any, lead: int, stacked: bool, where: str, options: Options) -> Schema:
     """The schema of a first write whose arrays have `lead` leading axes.
 
-    Stacked observations have one more. Under a leading axis, a tuple of plain numbers or
-    strings is an array rather than a nest.
+    Stacked observations have one more. In a ragged field an unnamed tuple is a list rather than
+    a nest, and under a leading axis so is a tuple of plain numbers or strings.
     """
+
+    def is_ragged(path: Path) -> bool:
+        return any(is_under(name_of(path), name) for name in options.ragged)
 
     def is_leaf(path: Path, value: Any) -> bool:
         batched = lead > 0 or (stacked and path[0] == "obs")
-        return batched and isinstance(value, tuple) and all(map(np.isscalar, value))
+        is_list = isinstance(value, tuple) and batched and all(map(np.isscalar, value))
+        return is_list or (type(value) is tuple and is_ragged(path))
 
     found = []
     for path, value in nested.leaves(fields, is_leaf):
         label, axes = f"{where}: {name_of(path)!r}", lead + (stacked and path[0] == "obs")
-        array = checks.as_array(label, value)
-        found.append((path, Field(array.shape[axes:], array.dtype)))
-    return Schema.of_store(found, allow_nan)
+        if is_ragged(path) or isinstance(value, Ragged):
+            items = as_ragged(label, value, (None,) * lead).values
+            found.append((path, Field((None, *items.shape[1:]), items.dtype)))
+        else:
+            hint = ", which `ragged=` does not name," * isinstance(value, list)
+            array = checks.as_array(label + hint, value)
+            found.append((path, Field(array.shape[axes:], array.dtype)))
+    schema = Schema.of_store(found, options.allow_nan)
+    schema.expand(options.ragged, "ragged")
+    return schema

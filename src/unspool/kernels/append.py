@@ -4,8 +4,8 @@ from typing import Any
 
 from .index import CUT, NONE, TERMINATED, TRUNCATED, Index, warm
 from .intake import (
-    FULL_TABLES,
     NEXT_STEP,
+    NO_ROOM,
     SAME_STEP,
     STORED,
     SUSPECT,
@@ -14,7 +14,7 @@ from .intake import (
     admit,
     inspect,
 )
-from .jit import generic_kernel, kernel, stage
+from .jit import generic_kernel, inline, kernel, stage
 from .memory import (
     at,
     call,
@@ -27,8 +27,7 @@ from .memory import (
 )
 from .ring import claim, close_episode, journal, open_episode, reserve, run_for
 
-LONGEST_EXTENT = 1024
-STALE_SHIFT = 3
+FIRST_EXTENT, LONGEST_EXTENT = 16, 1024
 
 
 @generic_kernel
@@ -44,22 +43,42 @@ def retry(address: int, settled: int) -> int:
     return call(at(Writer, address).append, address, settled, 0, 0)
 
 
+@kernel
+def submit(address: int, count: int) -> int:
+    """`commit` a step, checked by the caller, of the first `count` active streams."""
+    writer = at(Writer, address)
+    writer.count = count
+    return call(writer.commit, address, 1, 0, 0)
+
+
+@inline
+def most_rows(writer: Writer) -> int:
+    """How many rows, and so runs, one call can need."""
+    return writer.count * (writer.frames + 1)
+
+
 @stage
 def find_room(address: int, env: int, step: int, _: int) -> int:
     """Give a stream a free row, and a run that can hold it as its episode's step `step`.
 
     An extent is sized so that the stream fills it while the ring turns by a 32nd. One that is
-    older than an 8th of a turn is given up, so that fresh steps are not the next to go.
+    stale is given up, so that fresh steps are not the next to go. In a ring that grows, each
+    extent is half as long again as the one before.
     """
     writer = at(Writer, address)
     index, stream = at(Index, writer.index), writer.streams[env]
-    age = index.issued - stream.since
-    if stream.room == 0 or age > index.capacity >> STALE_SHIFT:
-        size = (stream.size - stream.room) * (index.capacity >> 5) // greater(age, 1)
-        size = lesser(size, lesser(2 * stream.size, LONGEST_EXTENT))
-        before_wrap = index.capacity - index.issued % index.capacity
-        stream.size = stream.room = greater(lesser(size, before_wrap), 1)
-        stream.since = index.issued
+    stale = stream.since < index.stale_before
+    if stream.room == 0 or stale:
+        if index.grows:
+            size = greater(0 if stale else stream.size + (stream.size >> 1), FIRST_EXTENT)
+            free = index.capacity - index.issued - most_rows(writer)
+        else:
+            age = greater(index.issued - stream.since, 1)
+            size = (stream.size - stream.room) * (index.capacity >> 5) // age
+            size = lesser(size, 2 * stream.size)
+            free = index.capacity - index.issued % index.capacity
+        stream.size = stream.room = greater(lesser(size, lesser(free, LONGEST_EXTENT)), 1)
+        stream.since = index.base + index.issued
         stream.row = reserve(writer.index, stream.size)
     stream.run = run_for(index, stream.episode, stream.row, step)
     return 0
@@ -83,7 +102,7 @@ def put_observation(address: int, env: int, _: int, __: int) -> int:
                 start = env * obs.pitch + frame * size
                 repeats &= equal(obs.data, start, obs.data, start + size, size)
             frame += repeats
-        stream.episode = open_episode(index, frame - newest)
+        stream.episode = open_episode(index, frame - newest, stream.number)
     episode = index.episodes[stream.episode]
     if episode.length:  # a step is whole once it has all the frames that the buffer stacks
         episode.first = episode.length + index.history - newest
@@ -106,11 +125,7 @@ def put_observation(address: int, env: int, _: int, __: int) -> int:
 def append(address: int, settled: int, _: int, __: int) -> int:
     """Store the step that a writer's inputs point at, or say what stands in the way."""
     writer = at(Writer, address)
-    index, inputs = at(Index, writer.index), writer.inputs
-    leaves, envs = writer.leaves, len(writer.streams)
-    if index.spare_episodes < envs or index.spare_runs < envs * (writer.frames + 1):
-        return FULL_TABLES
-    all_follow = True
+    inputs, leaves, all_follow = writer.inputs, writer.leaves, True
     for i in range(len(inputs)):
         entry = inputs[i]
         if settled & UNUSUAL:
@@ -125,12 +140,32 @@ def append(address: int, settled: int, _: int, __: int) -> int:
         status = inspect(writer, settled)
         if status != STORED:
             return status
+    if call(writer.commit, address, all_follow, 0, 0) != STORED:
+        return NO_ROOM
+    for leaf in range(leaves):
+        kept = inputs[leaf].kept
+        copy(kept, 0, inputs[leaves + leaf].data, 0, len(kept))
+    return STORED
 
+
+@stage
+def commit(address: int, all_follow: int, _: int, __: int) -> int:
+    """Store a step of each active stream, unless there may be no room for them all."""
+    writer = at(Writer, address)
+    index, inputs, leaves = at(Index, writer.index), writer.inputs, writer.leaves
+    if (
+        index.spare_episodes < writer.count
+        or index.spare_runs < most_rows(writer)
+        or (index.grows and index.issued + most_rows(writer) > writer.capacity)
+        or writer.capacity != index.capacity
+    ):
+        return NO_ROOM
     streams, episodes, packed, flags = writer.streams, index.episodes, index.packed, len(inputs) - 2
-    terminated, truncated = inputs[flags].data, inputs[flags + 1].data
-    for env in range(envs):
+    terminated, truncated, runs = inputs[flags].data, inputs[flags + 1].data, index.runs
+    for turn in range(writer.count):
+        env = writer.active[turn]
         stream, ends = streams[env], terminated[env] | truncated[env]
-        follows = all_follow or stream.follows
+        follows = all_follow != 0 or stream.follows
         if stream.episode == NONE or not follows or episodes[stream.episode].last_run == NONE:
             filler, stream.resetting = stream.resetting and follows and not ends, False
             if filler:
@@ -141,13 +176,14 @@ def append(address: int, settled: int, _: int, __: int) -> int:
             call(writer.put_observation, address, env, 0, 0)
 
         # The step goes into the row of its observation, and the next observation starts a row.
-        episode, row = episodes[stream.episode], stream.row - 1
+        episode = episodes[stream.episode]
+        row = runs[episode.last_run].row + runs[episode.last_run].count - 1
         journal(index, row)
         for i in range(2 * leaves, flags):
             entry = inputs[i]
             column = entry.column
             copy(column.data, row * column.stride, entry.data, env * entry.pitch, entry.pitch)
-        if stream.room == 0 or index.issued - stream.since > index.capacity >> STALE_SHIFT:
+        if stream.room == 0 or stream.since < index.stale_before:
             call(writer.find_room, address, env, episode.length + 1, 0)
         row, run, length, first = stream.row, stream.run, episode.length, episode.first
         warm(packed, row + 1)
@@ -163,10 +199,6 @@ def append(address: int, settled: int, _: int, __: int) -> int:
         if ends:
             close_episode(index, stream.episode, TERMINATED if terminated[env] else TRUNCATED)
             stream.episode, stream.resetting = NONE, writer.mode == NEXT_STEP
-
-    for leaf in range(leaves):
-        kept = inputs[leaf].kept
-        copy(kept, 0, inputs[leaves + leaf].data, 0, len(kept))
     index.version += 1
     return STORED
 

@@ -1,9 +1,9 @@
-"""The one stage that copies stored fields into batches."""
+"""The stages that copy stored fields into batches, and pad them."""
 
-from .index import AHEAD, Column
+from .index import AHEAD, NONE, Column
 from .jit import stage
-from .memory import Span, Struct, at, copy, lesser, prefetch
-from .pipeline import Work
+from .memory import Bytes, Span, Struct, at, clear, copy, lesser, prefetch
+from .pipeline import Work, cell_of
 
 
 class Move(Struct):
@@ -24,15 +24,19 @@ class Moves(Struct):
 def gather(address: int, work_address: int, start: int, stop: int) -> int:
     """Make every move for samples `start` to `stop`, prefetching the rows to come."""
     moves, work = at(Moves, address).moves, at(Work, work_address)
-    rows, count = work.rows, work.count
+    rows, count, spread = work.rows, work.count, work.cells_at != NONE
     for m in range(len(moves)):
         move = moves[m]
         data, stride, size = move.column.data, move.column.stride, move.column.size
-        out, to = work.large if move.large else work.small, move.out_at * count
-        to += start * move.width * size
-        i = move.rows_at * count + start * move.width
-        last, lead = i + (stop - start) * move.width - 1, lesser(AHEAD, 1 + 2048 // (size + 1))
+        out, origin = work.large if move.large else work.small, move.out_at * work.cells
+        width = move.width
+        to, cell = origin + start * width * size, work.cells_at * count + start
+        i = next_cell = move.rows_at * count + start * width
+        last, lead = i + (stop - start) * width - 1, lesser(AHEAD, 1 + 2048 // (size + 1))
         while i <= last:
+            if spread and i == next_cell:
+                to = origin + rows[cell] * width * size
+                cell, next_cell = cell + 1, i + width
             row, ahead = rows[i], rows[lesser(i + lead, last)] * stride
             prefetch(data, ahead + size - 1)
             if row < 0:
@@ -51,4 +55,39 @@ def gather(address: int, work_address: int, start: int, stop: int) -> int:
                 copy(out, to, data, row * stride, size)
             to += size
             i += 1
+    return 0
+
+
+class Fill(Struct):
+    """What an output holds in padding."""
+
+    pattern: Bytes  # one cell's bytes, or none for zeros
+    size: int
+    out_at: int
+    large: bool
+
+
+class Fills(Struct):
+    fills: Span[Fill]
+
+
+@stage
+def pad(address: int, work_address: int, start: int, stop: int) -> int:
+    """Fill the cells between each sample's and the next one's. The first sample has cell 0."""
+    fills, work = at(Fills, address).fills, at(Work, work_address)
+    for sample in range(start, stop):
+        first = cell_of(work, sample) + 1
+        gap = (cell_of(work, sample + 1) if sample + 1 < work.count else work.cells) - first
+        for f in range(len(fills) if gap else 0):
+            fill = fills[f]
+            out, size = work.large if fill.large else work.small, fill.size
+            to = fill.out_at * work.cells + first * size
+            if len(fill.pattern) == 0:
+                clear(out, to, gap * size)
+                continue
+            copy(out, to, fill.pattern, 0, size)
+            done = size
+            while done < gap * size:
+                copy(out, to + done, out, to, lesser(done, gap * size - done))
+                done *= 2
     return 0

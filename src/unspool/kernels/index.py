@@ -2,14 +2,14 @@
 
 Rows form a ring. A row holds one observation and the step taken from it. An episode is a chain
 of *runs* of adjoining rows, and each row is labelled with its run. An id counts rows since the
-ring was made, so it is never reused, and `id % capacity` is its row.
+ring was made, so it is never reused, and `(id - base) % capacity` is its row.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .jit import helper, inline, kernel
-from .memory import Bytes, Int32, Span, Struct, at, greater, load, prefetch, span, variable
+from .memory import Bytes, Int32, Span, Struct, at, greater, lesser, load, prefetch, span, variable
 
 Ints = NDArray[np.int64]
 
@@ -44,6 +44,7 @@ class Episode(Struct):
     origin: int  # the step of the first row that it ever had
     first: int  # the first step that eviction has left whole, with its earlier frames
     length: int
+    stream: int  # the number of the environment or agent that played it
     first_run: Int32  # or the next free slot
     last_run: Int32
     end: Int32
@@ -53,10 +54,14 @@ class Episode(Struct):
 
 class Index(Struct):
     capacity: int
-    issued: int  # ids handed out so far
+    grows: bool  # it is made larger before it would wrap
+    base: int  # ids handed out before the last restart
+    issued: int  # and since
+    stale_before: int  # extents that begin before this id are given up
     history: int  # earlier frames that every step needs
     steps: int
     started: int  # episodes so far
+    ended: int  # stored episodes that are not open
     terminated: int  # stored episodes that terminated
     version: int  # changes whenever episodes do
     labels: Column  # int32 run slots; stale ones are never cleared
@@ -102,9 +107,16 @@ def live_run(index: Index, row: int) -> Run:
 
 
 @inline
-def id_of(row: int, lap_start: int, issued: int, capacity: int) -> int:
-    """The id of a live row, given the id of row 0."""
-    return lap_start + row - (capacity if lap_start + row >= issued else 0)
+def lap_of(index: Index) -> tuple[int, int]:
+    """The id that row 0 has in the ring's present turn, and the next id to be handed out."""
+    head = index.base + index.issued
+    return head - index.issued % index.capacity, head
+
+
+@inline
+def id_of(row: int, lap_start: int, head: int, capacity: int) -> int:
+    """The id of a live row."""
+    return lap_start + row - (capacity if lap_start + row >= head else 0)
 
 
 @inline
@@ -162,12 +174,27 @@ def rows_of_steps(address: int, slots: Ints, steps: Ints) -> None:
 
 
 @kernel
+def rows_of_ranges(address: int, slots: Ints, starts: Ints, counts: Ints, rows: Ints) -> None:
+    """List in `rows` those of `counts` steps from `starts` of the episodes in `slots`, all [E]."""
+    index, out, place = at(Index, address), span(rows), 0
+    for i in range(len(slots)):
+        step, slot = span(starts)[i], index.episodes[span(slots)[i]].first_run
+        stop = step + span(counts)[i]
+        while step < stop:
+            run = index.runs[slot]
+            row, count = run.row + step - run.step, lesser(stop, run.step + run.count) - step
+            for k in range(count):
+                out[place + k] = row + k
+            place, step, slot = place + greater(count, 0), step + greater(count, 0), run.next
+
+
+@kernel
 def ids_of_rows(address: int, rows: Ints) -> None:
     """Replace each of `rows` [N] by its id."""
     index, out = at(Index, address), span(rows)
-    lap_start = index.issued - index.issued % index.capacity
+    lap_start, head = lap_of(index)
     for i in range(len(out)):
-        out[i] = id_of(out[i], lap_start, index.issued, index.capacity)
+        out[i] = id_of(out[i], lap_start, head, index.capacity)
 
 
 @kernel
@@ -178,12 +205,12 @@ def rows_of_ids(address: int, ids: Ints, history: int) -> int:
     of the first id that no step can have had, or NONE.
     """
     index, out = at(Index, address), span(ids)
-    lap_start = index.issued - index.issued % index.capacity
+    lap_start, head = lap_of(index)
     for i in range(len(out)):
-        if not -1 <= out[i] < index.issued:
+        if not -1 <= out[i] < head:
             return i
         row = NONE
-        if out[i] >= greater(index.issued - index.capacity, 0):
+        if out[i] >= greater(head - index.capacity, index.base):
             row = out[i] - lap_start + (index.capacity if out[i] < lap_start else 0)
             if not is_anchor(index, row, greater(history, 0)):
                 if run_of(index, row) == NONE:

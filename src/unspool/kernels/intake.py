@@ -25,7 +25,7 @@ SUSPECT = 2  # a value may be refused
 CUTS = 4  # an observation does not follow on, maybe as the environment overwrote it
 FINALS = 8  # an episode ended in same-step mode, so its final observation is needed
 BROKEN_STACK = 16
-FULL_TABLES = 32
+NO_ROOM = 32  # the index must grow, or has grown
 
 FLOAT32, FLOAT64, INT64 = dtype_code(np.float32), dtype_code(np.float64), dtype_code(np.int64)
 
@@ -50,8 +50,9 @@ class Input(Struct):
 
 
 class Stream(Struct):
-    """One environment's place in the ring: an *extent* of reserved rows."""
+    """One environment's or agent's place in the ring: an *extent* of reserved rows."""
 
+    number: int
     since: int  # the extent's first id
     size: Int32
     room: Int32
@@ -65,7 +66,9 @@ class Stream(Struct):
 
 class Writer(Struct):
     index: int
+    capacity: int  # of the columns that the inputs point at
     append: int  # the addresses of those stages
+    commit: int
     put_observation: int
     find_room: int
     mode: int
@@ -73,6 +76,8 @@ class Writer(Struct):
     leaves: int  # arrays per observation
     inputs: Span[Input]  # obs..., next_obs..., step fields..., terminated, truncated
     streams: Span[Stream]
+    active: Span[int]  # the streams that take a step
+    count: int  # how many of those
 
 
 @helper

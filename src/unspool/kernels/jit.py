@@ -21,11 +21,11 @@ _BUILD = f"{zlib.crc32(_SOURCES):08x}{'_checked' if numba.config.BOUNDSCHECK els
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_rewrites": True}
 
 
-def _compiler(**options: bool) -> Any:
+def _compiler(**options: Any) -> Any:
     return numba.njit(no_cfunc_wrapper=True, **_OPTIONS, **options)
 
 
-def _cached(function: F, **options: bool) -> F:
+def _cached(function: F, **options: Any) -> F:
     function.__qualname__ += f"_{_BUILD}"
     compiled = _compiler(**options)(function)
     with contextlib.suppress(RuntimeError):  # raised when no cache folder is writable
@@ -41,6 +41,11 @@ def kernel(function: F) -> F:
 def threaded_kernel(function: F) -> F:
     """Compile a kernel that lets other threads run meanwhile."""
     return _cached(function, nogil=True)
+
+
+def arithmetic_kernel(function: F) -> F:
+    """Compile a kernel that may fuse a product with a sum. NaN and infinity still propagate."""
+    return _cached(function, fastmath={"contract"})
 
 
 class Stage:

@@ -7,17 +7,23 @@ and stages combine at run time, so none is compiled twice.
 import numpy as np
 from numpy.typing import NDArray
 
-from .index import Ints
-from .jit import helper, kernel, threaded_kernel
+from .index import NONE, Ints
+from .jit import helper, inline, kernel, threaded_kernel
 from .memory import Bytes, Span, Struct, at, call, fetch_add, lesser, span
 
 Block = NDArray[np.uint8]
 
 
 class Work(Struct):
-    """The batch being built. Stages give places in it per sample, to be multiplied by `count`."""
+    """The batch being built.
+
+    Stages give places in `rows` per sample, to be multiplied by `count`, and places in the
+    outputs per cell, to be multiplied by `cells`. Cells that no sample fills are padding.
+    """
 
     count: int
+    cells: int
+    cells_at: int  # the place of each sample's cell, rising; NONE if sample i has cell i
     seed: int
     draw: int
     rows: Span[int]  # lists of row numbers, the anchors first
@@ -37,6 +43,11 @@ class Pipeline(Struct):
     chunk: int
 
 
+@inline
+def cell_of(work: Work, sample: int) -> int:
+    return sample if work.cells_at == NONE else work.rows[work.cells_at * work.count + sample]
+
+
 @helper
 def run_chunk(address: int, start: int) -> int:
     """Take one chunk through every stage. Returns its size."""
@@ -54,6 +65,7 @@ def run_chunk(address: int, start: int) -> int:
 def run(
     address: int,
     count: int,
+    cells: int,
     seed: int,
     draw: int,
     rows: Ints,
@@ -63,7 +75,7 @@ def run(
 ) -> bool:
     """Set up a batch and, if `now`, build it. Returns False if a stage failed."""
     work = at(Pipeline, address).work
-    work.count, work.seed, work.draw, work.failed = count, seed, draw, False
+    work.count, work.cells, work.seed, work.draw, work.failed = count, cells, seed, draw, False
     work.rows, work.small, work.large = span(rows), span(small), span(large)
     start = 0 if now else count
     while start < count and not work.failed:

@@ -60,6 +60,12 @@ def repair(tree: Tree, count: int) -> None:
 
 
 @kernel
+def repair_all(address: int) -> None:
+    tree = at(Tree, address)
+    repair(tree, tree.leaves)
+
+
+@kernel
 def catch_up(address: int) -> None:
     """Give the largest priority so far to the steps written since the last call."""
     tree = at(Tree, address)

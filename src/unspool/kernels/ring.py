@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from .index import NONE, OPEN, TERMINATED, Index, run_of
+from .index import NONE, OPEN, TERMINATED, Index, Ints, run_of
 from .jit import helper, inline, kernel
-from .memory import at, greater, lesser, prefetch, store
+from .memory import at, greater, lesser, prefetch, span, store
+
+STALE_SHIFT = 3  # an extent is stale after an 8th of a turn
 
 
 @helper
@@ -12,6 +14,7 @@ def release_if_gone(index: Index, slot: int) -> None:
     """Free an episode that has ended and has no rows."""
     episode = index.episodes[slot]
     if episode.last_run == NONE and episode.end != OPEN:
+        index.ended -= 1
         index.terminated -= episode.end == TERMINATED
         episode.serial = 0
         episode.first_run = index.free_episode
@@ -50,12 +53,14 @@ def reserve(address: int, count: int) -> int:
             release_if_gone(index, run.episode)
     prefetch(index.labels.data, stop * index.labels.stride)  # where the next eviction starts
     index.issued += count
+    if not index.grows:
+        index.stale_before = index.issued - (index.capacity >> STALE_SHIFT)
     index.version += 1
     return start
 
 
 @helper
-def open_episode(index: Index, origin: int) -> int:
+def open_episode(index: Index, origin: int, stream: int) -> int:
     """Start an episode whose first row is step `origin`. Returns its slot."""
     slot = index.free_episode
     episode = index.episodes[slot]
@@ -63,7 +68,7 @@ def open_episode(index: Index, origin: int) -> int:
     index.spare_episodes -= 1
     index.started += 1
     episode.serial = index.started
-    episode.origin = origin
+    episode.origin, episode.stream = origin, stream
     episode.first = episode.length = episode.final_fields = 0
     episode.first_run = episode.last_run = NONE
     episode.end = OPEN
@@ -74,6 +79,7 @@ def open_episode(index: Index, origin: int) -> int:
 @helper
 def close_episode(index: Index, slot: int, end: int) -> None:
     index.episodes[slot].end = end
+    index.ended += 1
     index.terminated += end == TERMINATED
     release_if_gone(index, slot)
 
@@ -119,25 +125,68 @@ def journal(index: Index, row: int) -> None:
         index.journalled += 1
 
 
-@kernel
-def link_episode(
-    address: int, count: int, origin: int, length: int, end: int, final_obs: bool, final: int
-) -> None:
-    """Make the last `count` reserved rows an episode, or its tail if it has more rows."""
-    index = at(Index, address)
-    slot = open_episode(index, origin)
+@helper
+def attach(index: Index, slot: int, count: int) -> None:
+    """Make the last `count` reserved rows the newest of an episode that has none."""
     episode = index.episodes[slot]
-    episode.length, episode.final_obs, episode.final_fields = length, final_obs, final
-    oldest = length + final_obs - count
-    if oldest != origin:
-        episode.first = oldest + index.history
+    stop = episode.length + episode.final_obs
     row, run = (index.issued - count) % index.capacity, NONE
-    for step in range(oldest, oldest + count):
+    for step in range(stop - count, stop):
         if run == NONE or row == 0:
             run = run_for(index, slot, row, step)
         claim(index, run, row)
         journal(index, row)
         row = row + 1 if row + 1 < index.capacity else 0
-    index.steps += greater(length - episode.first, 0)
+    index.steps += greater(episode.length - episode.first, 0)
+
+
+@kernel
+def link_episode(
+    address: int,
+    count: int,
+    stream: int,
+    origin: int,
+    length: int,
+    end: int,
+    final_obs: bool,
+    final: int,
+) -> None:
+    """Make the last `count` reserved rows an episode, or its tail if it has more rows."""
+    index = at(Index, address)
+    slot = open_episode(index, origin, stream)
+    episode = index.episodes[slot]
+    episode.length, episode.final_obs, episode.final_fields = length, final_obs, final
+    oldest = length + final_obs - count
+    if oldest != origin:
+        episode.first = oldest + index.history
+    attach(index, slot, count)
     index.version += 1
     close_episode(index, slot, end)
+
+
+@kernel
+def restart(address: int, slots: Ints, counts: Ints) -> None:
+    """Evict every row and go back to row 0, where the episodes in `slots` [E] lie in turn.
+
+    `counts` [E] are their numbers of rows. Other episodes are kept, with no rows, if open.
+    """
+    index = at(Index, address)
+    index.base += index.issued
+    index.stale_before, index.issued, index.steps = index.base, 0, 0
+    index.free_run, index.spare_runs = NONE, len(index.runs)
+    for slot in range(len(index.runs) - 1, -1, -1):
+        run = index.runs[slot]
+        run.count, run.next, index.free_run = 0, index.free_run, slot
+    for slot in range(len(index.episodes)):
+        episode = index.episodes[slot]
+        if episode.serial:
+            episode.first_run = episode.last_run = NONE
+    for i in range(len(slots)):
+        index.issued += span(counts)[i]
+        attach(index, span(slots)[i], span(counts)[i])
+    for slot in range(len(index.episodes)):
+        episode = index.episodes[slot]
+        if episode.serial and episode.last_run == NONE:
+            episode.first = episode.length + 1 + index.history
+            release_if_gone(index, slot)
+    index.version += 1

@@ -10,12 +10,13 @@ from .index import (
     Index,
     anchors_stop,
     id_of,
+    lap_of,
     run_of,
     seek,
 )
 from .jit import stage
 from .memory import Float32, Span, Struct, at, greater, lesser, load, prefetch, store
-from .pipeline import Work
+from .pipeline import Work, cell_of
 
 
 class Relabelled(Struct):
@@ -49,17 +50,22 @@ def follow(address: int, work_address: int, start: int, stop: int) -> int:
     index, rows, out, count = at(Index, job.index), work.rows, work.small, work.count
     labels, label_stride, runs = index.labels.data, index.labels.stride, index.runs
     data, stride, wide = job.reward.data, job.reward.stride, job.reward.size == 8
-    issued, capacity, n_step, gamma = index.issued, index.capacity, job.n_step, job.gamma
+    (lap_start, head), capacity, n_step, gamma = (
+        lap_of(index),
+        index.capacity,
+        job.n_step,
+        job.gamma,
+    )
     id_at, reward_at = job.id_at * count, job.reward_at * count
     discount_at, terminated_at = job.discount_at * count, job.terminated_at * count
-    lap_start, changes, bounds = issued - issued % capacity, job.relabelled, job.relabelled.bounds
+    changes, bounds = job.relabelled, job.relabelled.bounds
     for i in range(start, stop):
         ahead = rows[lesser(i + AHEAD, stop - 1)] * stride
         prefetch(data, ahead)
         prefetch(data, ahead + lesser(n_step - 1, 1) * stride)
         prefetch(data, ahead + lesser(n_step - 1, 2) * stride)
         row = rows[i]
-        store(out, id_at + 8 * i, np.int64, id_of(row, lap_start, issued, capacity))
+        store(out, id_at + 8 * i, np.int64, id_of(row, lap_start, head, capacity))
         run = runs[load(labels, row * label_stride, np.int32)]
         steps, new, left = n_step, NONE, run.row + run.count - 1 - row
         if len(bounds) and bounds[i] < bounds[i + 1]:
@@ -100,7 +106,7 @@ class Stacks(Struct):
     frames: int
     rows_at: int  # [count] newest frames
     stacks_at: int  # [count, frames] rows to fill
-    mask_at: int  # [count, frames] output: the frames of step 0 and later
+    mask_at: int  # [cells, frames] output: the frames of step 0 and later
 
 
 @stage
@@ -114,8 +120,11 @@ def stack_rows(address: int, work_address: int, start: int, stop: int) -> int:
         run = index.runs[slot]
         origin = index.episodes[run.episode].origin
         step = run.step + row - run.row - frames
-        for place in range(i * frames, (i + 1) * frames):
+        mask_at = job.mask_at * work.cells + cell_of(work, i) * frames
+        for frame in range(frames):
             step += 1
-            work.small[job.mask_at * count + place] = step >= 0
-            rows[job.stacks_at * count + place] = seek(index, slot, greater(step, origin))
+            work.small[mask_at + frame] = step >= 0
+            rows[job.stacks_at * count + i * frames + frame] = seek(
+                index, slot, greater(step, origin)
+            )
     return 0

@@ -9,6 +9,7 @@ from .. import checks
 from ..errors import EmptyError, InputError, RangeError
 from ..kernels.draw import Uniform, pick_ranked, pick_uniform
 from ..kernels.index import Ints, anchor_ranges
+from ..ragged import offsets_of
 from ..store.pipeline import Steps
 from ..store.source import Source
 
@@ -35,14 +36,12 @@ class Anchors:
 
     def pick(self, seed: int, draw: int, rows: Ints) -> None:
         """Fill `rows` [B] uniformly, from a list of the episodes."""
-        pick_ranked(self._tables.address, *self._some(), seed, draw, rows)
+        pick_ranked(self._tables.address, *self.ranges(), seed, draw, rows)
 
-    def ids(self) -> Ints:
-        """The id of every anchor, in episode order."""
-        slots, starts, totals = self._some()
-        counts = np.diff(totals)
-        steps = np.arange(totals[-1]) + np.repeat(starts - totals[:-1], counts)
-        return self._tables.ids_of_rows(self._tables.rows_of_steps(np.repeat(slots, counts), steps))
+    def rows(self) -> Ints:
+        """The row of every anchor, in episode order."""
+        slots, starts, totals = self.ranges()
+        return self._tables.rows_of_ranges(slots, starts, totals[1:] - totals[:-1])
 
     def at(self, episode: ArrayLike, step: ArrayLike) -> Ints:
         """The rows [B] of chosen anchors. Steps count from an episode's first stored one."""
@@ -54,7 +53,7 @@ class Anchors:
                 f"and {steps.shape}"
             )
         slots = self.source._numbered(numbers)
-        starts, counts = self._ranges(slots)
+        starts, counts = self._ranges_of(slots)
         first = self._tables.episodes["first"][slots]
         low = starts - first
         if (outside := (steps < low) | (steps >= low + counts)).any():
@@ -71,17 +70,17 @@ class Anchors:
             f"observation after it, and {self.history} frames before it that were not evicted"
         )
 
-    def _ranges(self, slots: Ints) -> tuple[Ints, Ints]:
+    def _ranges_of(self, slots: Ints) -> tuple[Ints, Ints]:
         starts, counts = np.empty_like(slots), np.empty_like(slots)
         anchor_ranges(self._tables.address, self.history, slots, starts, counts)
         return starts, counts
 
-    def _some(self) -> Ranges:
+    def ranges(self) -> Ranges:
         """The anchors of every episode, of which there must be at least one."""
         if self._cached is None or self._cached[0] != self._tables.state.version:
             slots = self.source._slots()
-            starts, counts = self._ranges(slots)
-            ranges = Ranges(slots, starts, np.append(0, counts.cumsum()))
+            starts, counts = self._ranges_of(slots)
+            ranges = Ranges(slots, starts, offsets_of(counts))
             self._cached = self._tables.state.version, ranges
         if not self._cached[1].totals[-1]:
             self.refuse_empty()

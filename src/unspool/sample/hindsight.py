@@ -16,7 +16,8 @@ from ..kernels.memory import share
 from ..kernels.transitions import Returns
 from ..schema import conform
 from ..store.limits import require_memory
-from ..store.pipeline import Outputs, Pipeline, Take
+from ..store.outputs import Outputs, Take
+from ..store.pipeline import Pipeline
 from ..store.source import Source
 
 GoalFunction = Callable[[Any, Any, dict[str, Any]], ArrayLike]
@@ -81,6 +82,8 @@ class Relabeller:
                 f"an achieved goal must be able to stand in for the desired one, but "
                 f"{' and '.join(described)}; give both the same shape and dtype"
             )
+        if any(field.ragged for field in kinds[0].values()):
+            raise InputError(f"hindsight needs goals of one shape, but {ACHIEVED!r} is ragged")
         # The callbacks' arguments: rows are those of `Goals.steps`.
         takes: dict[nested.Path, Take] = {}
         for argument in (0, 1):
@@ -94,9 +97,9 @@ class Relabeller:
             path = schema.paths[name]
             if name.startswith("info/") or path[0] not in nests:
                 takes[2, *path[name.startswith("info/") :]] = Take(stored[name])
-        outputs = Outputs(source._store, list(takes.values()))
+        outputs = Outputs(source._store, takes)
         self._gather, self._step_bytes = Pipeline([], outputs), 32 + sum(outputs.sizes)
-        self._arguments = nested.template(takes)
+        self._arguments = outputs.template
         if len(self._arguments) == 2:
             self._arguments = (*self._arguments, {})
         self._job = Goals(

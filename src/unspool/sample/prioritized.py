@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import checks
+from ..checks import Array
 from ..errors import InputError, InputTypeError
 from ..kernels import priorities as kernels
 from ..kernels.index import NONE, Ints
@@ -49,9 +50,11 @@ class Prioritized:
 
 
 class PriorityTree:
-    """One sampler's priorities. Callers hold the lock."""
+    """One sampler's priorities, which start as those of `earlier`. Callers hold the lock."""
 
-    def __init__(self, options: Prioritized, anchors: Anchors) -> None:
+    def __init__(
+        self, options: Prioritized, anchors: Anchors, earlier: "PriorityTree | None"
+    ) -> None:
         self._options, self._anchors = options, anchors
         store = anchors.source._store
         self._tables, self._index = store.tables, store.index
@@ -63,8 +66,8 @@ class PriorityTree:
         needed = capacity * (store.columns.row_bytes + 16) + 8 * nodes
         require_memory(needed, f"capacity {capacity:,} with priorities", "lower it")
         memory = np.zeros(nodes + 8)
-        self.sums = memory[-memory.ctypes.data // 8 % 8 :][:nodes]  # starts on a cache line
-        self._tree = kernels.Tree(
+        self.sums: Array = memory[-memory.ctypes.data // 8 % 8 :][:nodes]  # starts on a cache line
+        self._tree: kernels.Tree = kernels.Tree(
             index=self._tables.address,
             history=anchors.history,
             sums=share(self.sums),
@@ -84,6 +87,11 @@ class PriorityTree:
             chosen = np.zeros(len(self._tables.episodes), np.int64)
             chosen[slots] = serials
             self._tree.chosen = share(chosen)
+        if earlier:
+            masses = earlier.sums[earlier._tree.leaves :]
+            self.sums[leaves:][: len(masses)] = masses
+            self._tree.largest, self._tree.seen = earlier._tree.largest, earlier._tree.seen
+            kernels.repair_all(self._address)
         self._tables.start_journal()
 
     def _catch_up(self) -> None:

@@ -2,6 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -33,20 +34,24 @@ class Builder(Protocol):
         """
 
 
+Parts = tuple[Builder, Anchors, PriorityTree | None]
+
+
 class Sampler(ABC):
     """Randomness is a function of `seed` and of how many draws or epochs came before."""
 
     def __init__(self, source: Source, priority: Prioritized | None, seed: int | None) -> None:
         if not isinstance(source, Source):
-            raise InputTypeError(f"source must be a Buffer or a view of one, got {source!r}")
+            raise InputTypeError(f"source must be a Buffer, a Rollout or a view, got {source!r}")
         if not isinstance(priority, Prioritized | None):
             raise InputTypeError(f"priority must be a Prioritized(...) or None, got {priority!r}")
         self._source, self._priority = source, priority
-        self._seed = secrets.randbits(63) if seed is None else checks.integer("seed", seed, 0)
-        self._key = _key(self._seed)
+        self._seed = checked_seed(seed)
+        self._key = key_of(self._seed)
         self._draws = self._epochs = 0
         self._lock = source._store.lock
-        self._ready: tuple[Builder, Anchors, PriorityTree | None] | None = None
+        self._parts: tuple[Hashable, Parts] | None = None
+        self._ready: Parts | None = None  # the parts, if they can never be outdated
         self._largest_batch = 0
 
     @property
@@ -63,7 +68,7 @@ class Sampler(ABC):
 
     @abstractmethod
     def _builder(self) -> Builder:
-        """Called once, when the source's fields are known."""
+        """Called when the source's fields are known, and again if they or their columns change."""
 
     def sample(self, n: int) -> Batch:
         """A batch of `n` random anchors, drawn with replacement."""
@@ -106,7 +111,7 @@ class Sampler(ABC):
             build, anchors, _ = self._ready or self._prepare()
             size = checks.integer("batch_size", batch_size, 1)
             number = self._epochs if number is None else checks.integer("number", number, 0)
-            ids = anchors.ids()
+            ids = self.source._store.tables.ids_of_rows(anchors.rows())
             self._checked_size(min(size, len(ids)), build)
             epoch = Epoch(self, ids, size, checks.flag("drop_last", drop_last), number, start)
             self._epochs = number + 1
@@ -123,15 +128,18 @@ class Sampler(ABC):
             assert tree is not None
             tree.update(ids, priorities)
 
-    def _prepare(self) -> tuple[Builder, Anchors, PriorityTree | None]:
-        if self.source._store.index.issued == 0:
+    def _prepare(self) -> Parts:
+        store = self.source._store
+        if not store.written:
             Anchors(self.source, 0).refuse_empty()
-        build = self._builder()
-        anchors = build.anchors
-        tree = None if self._priority is None else PriorityTree(self._priority, anchors)
-        self._ready = build, anchors, tree
-        self._largest_batch = memory_bytes() // _sample_bytes(build)
-        return self._ready
+        if self._parts is None or self._parts[0] != store.layout:
+            build, tree = self._builder(), self._parts and self._parts[1][2]
+            if self._priority is not None:
+                tree = PriorityTree(self._priority, build.anchors, tree)
+            self._parts = store.layout, (build, build.anchors, tree)
+            self._ready = None if store.index.grows else self._parts[1]
+            self._largest_batch = memory_bytes() // _sample_bytes(build)
+        return self._parts[1]
 
     def _checked_size(self, size: Any, build: Builder) -> int:
         count = checks.integer("the batch size", size, 1)
@@ -168,7 +176,7 @@ class Epoch:
         self._batches = len(ids) // size if drop_last else -(-len(ids) // size)
         self.number = number
         self.position = checks.integer("start", start, 0, self._batches)
-        self._key = _key(sampler.seed, number)
+        self._key = key_of(sampler.seed, number)
         np.random.default_rng(self._key).shuffle(ids)
 
     def __len__(self) -> int:
@@ -187,7 +195,11 @@ class Epoch:
         raise StopIteration
 
 
-def _key(seed: int, *branch: int) -> int:
+def checked_seed(seed: int | None) -> int:
+    return secrets.randbits(63) if seed is None else checks.integer("seed", seed, 0)
+
+
+def key_of(seed: int, *branch: int) -> int:
     """A well-mixed int64, so that neighbouring seeds share no draws."""
     return int(np.random.SeedSequence(seed, spawn_key=branch).generate_state(1, np.uint64)[0]) >> 1
 

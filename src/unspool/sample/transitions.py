@@ -1,5 +1,7 @@
 """Transitions for off-policy learners."""
 
+from typing import Any
+
 import numpy as np
 
 from .. import checks, nested
@@ -10,7 +12,8 @@ from ..kernels.memory import Struct
 from ..kernels.transitions import Returns, follow
 from ..nested import Path, is_under
 from ..schema import Field
-from ..store.pipeline import Outputs, Pipeline, Take, stacking
+from ..store.outputs import Outputs, Take, pad_values
+from ..store.pipeline import Pipeline, stacking
 from ..store.source import Source
 from ..store.store import MOST_FRAMES
 from .anchors import Anchors
@@ -35,6 +38,9 @@ class Transitions(Sampler):
     With `stack` above 1, or a source of stacks, observations are [B, S, ...], oldest first. An
     episode's first frame stands in for those before it, and `mask["obs"]` and `mask["next_obs"]`
     [B, S] are false there.
+
+    A ragged field is [B, K, ...], where K is the most items that a row has, and its `mask` is
+    [B, K]. `pad` fills the rest: one value, or a map by field.
     """
 
     def __init__(
@@ -46,6 +52,7 @@ class Transitions(Sampler):
         stack: int = 1,
         priority: Prioritized | None = None,
         hindsight: Hindsight | None = None,
+        pad: Any = 0,
         seed: int | None = None,
     ) -> None:
         super().__init__(source, priority, seed)
@@ -54,7 +61,7 @@ class Transitions(Sampler):
         self._n_step = checks.integer("n_step", n_step, 1, 2**40)
         self._gamma = checks.real("gamma", gamma, 0, 1)
         self._stack = checks.integer("stack", stack, 1, MOST_FRAMES)
-        self._hindsight = hindsight
+        self._hindsight, self._pad = hindsight, pad
 
     @property
     def n_step(self) -> int:
@@ -72,7 +79,7 @@ class Transitions(Sampler):
 
     def _builder(self) -> "_Builder":
         frames = self._stack if self._stack > 1 else self.source.stacked
-        return _Builder(self.source, self.n_step, self.gamma, frames, self._hindsight)
+        return _Builder(self.source, self.n_step, self.gamma, frames, self._hindsight, self._pad)
 
 
 class _Builder:
@@ -85,6 +92,7 @@ class _Builder:
         gamma: float,
         frames: int | None,
         hindsight: Hindsight | None,
+        pad: Any,
     ) -> None:
         store, (schema, stored) = source._store, source._fields()
         if not schema.under("obs") or "reward" not in schema:
@@ -102,36 +110,38 @@ class _Builder:
         self._relabel = hindsight and Relabeller(hindsight, source, job, goals_at, frames or 1)
         replacements = self._relabel.replacements if self._relabel else {}
 
+        values = pad_values(schema, pad, (name for name in schema if schema[name].ragged))
         takes: dict[Path, Take] = {}
-        overlays = []
-        for side, rows_at in sides.items():
-            for name in schema.under("obs"):
+        overlays, pads = {}, {}
+        for number, (side, rows_at) in enumerate(sides.items()):
+            for name, path in schema.paths.items():
+                if is_under(name, "obs"):
+                    path = side, *path[1:]
+                    takes[path] = Take(stored[name], rows_at, frames, number if frames else None)
+                elif side == "obs" and name != "reward":
+                    takes[path] = Take(stored[name])
                 if name in replacements:
-                    overlays.append((len(takes), Take(replacements[name], goals_at, frames)))
-                takes[side, *schema.paths[name][1:]] = Take(stored[name], rows_at, frames)
-            for name in schema if side == "obs" else ():
-                if name != "reward" and not is_under(name, "obs"):
-                    takes[schema.paths[name]] = Take(stored[name])
+                    overlays[path] = Take(replacements[name], goals_at, frames)
+                if name in values:
+                    pads[path] = values[name]
         computed: dict[Path, Field] = {(key,): Field((), kind) for key, kind in _TARGETS.items()}
-        if frames:
-            computed |= {("mask", side): Field(frames, bool) for side in sides}
-        outputs = Outputs(store, list(takes.values()), list(computed.values()), overlays)
-        places = dict(zip([*takes, *computed], outputs.places, strict=True))
-        self._template = nested.template(places)
+        masks = [Field(frames, bool)] * 2 if frames else []
+        outputs = Outputs(store, takes, computed, masks=masks, overlays=overlays, pads=pads)
+        self._template = outputs.template
         self.sample_bytes = sum(outputs.sizes)
 
         for key in _TARGETS:
-            setattr(job, f"{key}_at", places[key,])
+            setattr(job, f"{key}_at", outputs.places[key,])
         steps: list[tuple[Stage, Struct]] = [(follow, job)]
-        for newest_at, (side, rows_at) in enumerate(sides.items()):
+        for number, rows_at in enumerate(sides.values()):
             if frames:
-                steps += stacking(store, frames, newest_at, rows_at, places["mask", side])
+                steps += stacking(store, frames, number, rows_at, outputs.mask_places[number])
         self._build = Pipeline(steps, outputs)
         # Drawing and building in one go is fastest, but hindsight needs its anchors first.
         picker = self.anchors.picker()
         self._draw = None
         if picker and hindsight:
-            self._draw = Pipeline(picker, Outputs(store, [], [Field((), bool)]))
+            self._draw = Pipeline(picker, Outputs(store, {}, masks=[Field((), bool)]))
         elif picker:
             self._draw = Pipeline([*picker, *steps], outputs)
 

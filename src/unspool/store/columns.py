@@ -1,13 +1,17 @@
 """Where each field's rows lie in memory."""
 
+import copy
+import weakref
+
 import numpy as np
 
 from ..checks import TEXT, Array
-from ..kernels.index import Column
+from ..kernels.index import Column, Ints
 from ..kernels.memory import share
 from ..nested import is_under
 from ..schema import Field, Schema
 from .limits import memory_bytes, require_memory
+from .pools import Items, Texts
 
 LARGEST_PACKED = 512  # bytes; a larger field has a block of its own
 _LABEL = ""  # the index's label on each row, under a name that no field can have
@@ -20,30 +24,103 @@ class Columns:
         # A transition is then one stretch of bytes, and a reward adjoins the next observation.
         names = sorted(schema, key=lambda name: (not is_under(name, "obs"), name == "reward"))
         names.insert(len(schema.under("obs")), _LABEL)
-        fields = {name: schema[name] if name else Field((), np.int32) for name in names}
-        packed = {name: field for name, field in fields.items() if field.nbytes <= LARGEST_PACKED}
-        groups = [packed, *({name: fields[name]} for name in fields if name not in packed)]
-        layouts = [_lay_out(group) for group in groups]
+        self.fields = {name: schema[name] if name else Field((), np.int32) for name in names}
+        large = [name for name in names if self.fields[name].nbytes > LARGEST_PACKED]
+        packed = {name: self.fields[name] for name in names if name not in large}
+        self._groups = [packed, *({name: self.fields[name]} for name in large)]
+        self.row_bytes = sum(_lay_out(group)[1] for group in self._groups)
+        self.texts = Texts()
+        self.items = {name: Items(name, field) for name, field in schema.items() if field.ragged}
+        self._pins: weakref.WeakValueDictionary[tuple[str, int], Array] = (
+            weakref.WeakValueDictionary()
+        )
+        self._allocate(capacity)
 
-        self.row_bytes = sum(stride for _, stride in layouts)
+    def _allocate(self, capacity: int) -> None:
         require_memory(
             capacity * self.row_bytes,
             f"capacity {capacity:,} at {self.row_bytes:,} bytes per observation",
             f"at most {memory_bytes() // self.row_bytes:,} would, or store less per step "
             "(`stacked=` keeps each frame of a stack once)",
         )
+        blocks = [np.zeros((capacity, _lay_out(group)[1]), np.uint8) for group in self._groups]
+        self._blocks = blocks
         self.arrays: dict[str, Array] = {}
         self.structs: dict[str, Column] = {}
-        blocks = [np.zeros((capacity, stride), np.uint8) for _, stride in layouts]
-        for block, (offsets, stride) in zip(blocks, layouts, strict=True):
-            for name, offset in offsets.items():
-                field = fields[name]
-                values = block[:, offset : offset + field.nbytes].view(field.stored_dtype)
-                self.arrays[name] = values.reshape(capacity, *field.shape)
-                self.structs[name] = Column(share(block.ravel()[offset:]), stride, field.nbytes)
+        for group, block in zip(self._groups, blocks, strict=True):
+            self._view(group, block)
+        stride = blocks[0].shape[1]
         self.labels = self.structs[_LABEL]
-        self.packed = Column(share(blocks[0].ravel()), layouts[0][1], min(layouts[0][1], 512))
-        self.texts = Texts([self.arrays[name] for name in schema if schema[name].dtype == TEXT])
+        self.packed = Column(share(blocks[0].ravel()), stride, min(stride, LARGEST_PACKED))
+
+    def _view(self, group: dict[str, Field], block: Array) -> None:
+        offsets, stride = _lay_out(group)
+        for name, field in group.items():
+            values = block[:, offsets[name] :][:, : field.nbytes].view(field.stored_dtype)
+            self.arrays[name] = values.reshape(len(block), *field.stored_shape)
+            self.structs[name] = Column(share(block.ravel()[offsets[name] :]), stride, field.nbytes)
+
+    def add(self, name: str, field: Field) -> None:
+        """Give a further field a block of its own."""
+        capacity, group = len(self._blocks[0]), {name: field}
+        require_memory(capacity * (self.row_bytes + field.nbytes), f"adding {name!r}", "store less")
+        self._blocks.append(np.zeros((capacity, field.nbytes), np.uint8))
+        self._groups.append(group)
+        self._view(group, self._blocks[-1])
+        self.fields[name] = field
+        self.row_bytes += field.nbytes
+        if field.ragged:
+            self.items[name] = Items(name, field)
+
+    def remove(self, name: str) -> None:
+        """Undo `add`."""
+        place = self._groups.index({name: self.fields[name]})
+        del self._groups[place], self._blocks[place], self.arrays[name], self.structs[name]
+        self.row_bytes -= self.fields.pop(name).nbytes
+        self.items.pop(name, None)
+
+    def resize(self, capacity: int, rows: Ints | slice) -> None:
+        """Move to new blocks, which start with these rows."""
+        old = self._blocks
+        self._allocate(capacity)
+        for block, source in zip(self._blocks, old, strict=True):
+            kept = source[rows]
+            block[: len(kept)] = kept
+
+    def keep(self, rows: Ints, used: int) -> None:
+        """Move these rows to the front, and forget the others among the first `used`."""
+        for block in self._blocks if len(rows) else ():
+            block[: len(rows)] = block[rows]
+        for name in self.items:
+            self.arrays[name][len(rows) : used] = 0
+
+    def extract(self, capacity: int, rows: Ints) -> "Columns":
+        """A copy that starts with these rows."""
+        other = copy.copy(self)
+        other.fields, other._groups = dict(self.fields), list(self._groups)
+        other._pins = weakref.WeakValueDictionary()
+        other.resize(capacity, rows)
+        other.texts = copy.copy(self.texts)
+        other.items = {name: copy.copy(items) for name, items in self.items.items()}
+        other.sweep(len(rows), always=True)  # which gives each pool memory of its own
+        return other
+
+    def pin(self, name: str, codes: Array) -> None:
+        """Have sweeps treat an array as rows of a field, for as long as it lives."""
+        self._pins[name, id(codes)] = codes
+
+    def sweep(self, used: int, always: bool = False) -> None:
+        """Now and then, drop the text and items that none of the first `used` rows holds."""
+        if always or self.texts.needs_sweep:
+            names = [name for name, field in self.fields.items() if field.dtype == TEXT]
+            self.texts.sweep(self._holders(names, used))
+        for name, items in self.items.items():
+            if always or items.needs_sweep:
+                items.sweep(self._holders([name], used))
+
+    def _holders(self, names: list[str], used: int) -> list[Array]:
+        pinned = [codes.reshape(-1) for (name, _), codes in self._pins.items() if name in names]
+        return [*(self.arrays[name][:used] for name in names), *pinned]
 
 
 def _lay_out(fields: dict[str, Field]) -> tuple[dict[str, int], int]:
@@ -53,39 +130,3 @@ def _lay_out(fields: dict[str, Field]) -> tuple[dict[str, int], int]:
         offsets[name] = size + -size % field.stored_dtype.itemsize
         size = offsets[name] + field.nbytes
     return offsets, size + -size % max(field.stored_dtype.itemsize for field in fields.values())
-
-
-class Texts:
-    """The strings behind the codes in text columns. Each distinct string is kept once."""
-
-    def __init__(self, columns: list[Array]) -> None:
-        self._columns = columns
-        self._strings: dict[int, str] = {}
-        self._slack = self._limit = 256 + sum(column.size for column in columns) // 16
-
-    def __len__(self) -> int:
-        return len(self._strings)
-
-    def encode(self, array: Array) -> Array:
-        """The codes of a text array. Any other array is returned as it is."""
-        if array.dtype != TEXT:
-            return array
-        codes = [self._code(text) for text in array.ravel().tolist()]
-        return np.array(codes, np.int64).reshape(array.shape)
-
-    def _code(self, text: str) -> int:
-        code = hash(text) >> 1
-        while self._strings.setdefault(code, text) != text:
-            code += 1
-        return code
-
-    def decode(self, codes: Array) -> Array:
-        texts = [self._strings[code] for code in codes.ravel().tolist()]
-        return np.array(texts, TEXT).reshape(codes.shape)
-
-    def sweep(self) -> None:
-        """Now and then, forget the strings that no row holds. Call it before encoding a write."""
-        if len(self._strings) > self._limit:
-            held = {code for column in self._columns for code in np.unique(column).tolist()}
-            self._strings = {code: text for code, text in self._strings.items() if code in held}
-            self._limit = 2 * len(self._strings) + self._slack

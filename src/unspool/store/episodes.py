@@ -10,6 +10,7 @@ from ..checks import Array
 from ..errors import FieldError, InputError
 from ..kernels.ring import link_episode, reserve
 from ..nested import is_under
+from ..ragged import as_ragged
 from ..schema import infer
 from .index import ENDS
 from .store import Store
@@ -32,9 +33,10 @@ def add_episode(
         held = tuple(sorted(finals))
         if held not in store.finals:
             store.finals.append(held)
-        store.tables.ensure_spare(episodes=1, runs=2)
         # Positions count rows from the episode's first. Only its tail may fit.
-        total, capacity = lead + length + final_obs, store.index.capacity
+        total = lead + length + final_obs
+        store.make_room(episodes=1, runs=2, rows=total)
+        capacity = store.index.capacity
         placed = [(name, 0 if name in observed else lead, array) for name, array in arrays.items()]
         placed += [(name, total - 1, array[None]) for name, array in finals.items()]
         start = first = max(total - capacity, 0)
@@ -46,10 +48,9 @@ def add_episode(
                 part = array[low - offset : max(stop - offset, 0)]
                 store.columns.arrays[name][low + shift : low + shift + len(part)] = part
             start = stop
-        code, finals_code = ENDS.index(end), store.finals.index(held)
-        link_episode(
-            store.tables.address, total - first, -lead, length, code, final_obs, finals_code
-        )
+        ending = ENDS.index(end), final_obs, store.finals.index(held)
+        stream = store.number_streams(1)
+        link_episode(store.tables.address, total - first, stream, -lead, length, *ending)
 
 
 def _checked(
@@ -57,18 +58,23 @@ def _checked(
 ) -> tuple[dict[str, Array], int]:
     """Each field as it is stored, and the number of steps."""
     schema = store.schema
-    arrays = {
-        name: checks.as_array(f"{where}: {name!r}", value)
-        for name, value in schema.match(fields, where, schema).items()
-    }
+    arrays = schema.match(fields, where, schema)
+    for name, value in arrays.items():
+        label, field = f"{where}: {name!r}", schema[name]
+        if field.ragged:
+            arrays[name] = as_ragged(label, value, (None,), (field.shape[1:], field.dtype))
+        elif not (array := checks.as_array(label, value)).ndim:
+            raise InputError(f"{label} must have a row per step, but its shape is ()")
+        else:
+            arrays[name] = array
     guide = min(arrays, key=lambda name: (is_under(name, "obs"), name != "action"))
-    length = len(np.atleast_1d(arrays[guide])) - (final_obs and is_under(guide, "obs"))
+    length = len(arrays[guide]) - (final_obs and is_under(guide, "obs"))
     if length < 1:
-        raise InputError(f"{where} has no steps: {guide!r} has shape {arrays[guide].shape}")
+        raise InputError(f"{where} has no steps: {guide!r} has {len(arrays[guide])} rows")
     for name, array in arrays.items():
         label, observed = f"{where}: {name!r}", is_under(name, "obs")
         rows = length + (final_obs and observed)
-        if array.ndim and len(array) != rows:
+        if len(array) != rows:
             hint = ""
             if observed:
                 hint = (

@@ -7,7 +7,7 @@ import numpy as np
 from ..checks import Array
 from ..errors import RangeError
 from ..kernels import index as kernels
-from ..kernels.index import NONE, Episode, Index, Ints, Run
+from ..kernels.index import CUT, NONE, OPEN, Episode, Index, Ints, Run
 from ..kernels.memory import share
 
 ENDS = ("open", "terminated", "truncated", "cut")  # by the kernels' codes
@@ -16,16 +16,17 @@ ENDS = ("open", "terminated", "truncated", "cut")  # by the kernels' codes
 class Tables:
     """Owns an `Index`. Its tables start small and double as episodes and runs need them."""
 
-    def __init__(self, capacity: int) -> None:
-        self.state = Index(capacity=capacity, free_run=NONE, free_episode=NONE)
+    def __init__(self, capacity: int, grows: bool) -> None:
+        self.state = Index(capacity=capacity, grows=grows, free_run=NONE, free_episode=NONE)
         self.address = self.state.address
         self.runs: Array = np.zeros(0, np.dtype(Run))
         self.episodes: Array = np.zeros(0, np.dtype(Episode))
+        self._journal: Array = np.zeros(0, np.int32)
         self.ensure_spare(episodes=16, runs=16)
 
     @property
     def nbytes(self) -> int:
-        return int(self.runs.nbytes + self.episodes.nbytes + 4 * self.state.journal.count)
+        return int(self.runs.nbytes + self.episodes.nbytes + self._journal.nbytes)
 
     def ensure_spare(self, episodes: int, runs: int) -> None:
         state = self.state
@@ -41,9 +42,30 @@ class Tables:
 
     def start_journal(self) -> None:
         """From now on, record which rows become steps."""
-        if not self.state.journal.count:
-            size = 1 << (2 * self.state.capacity - 1).bit_length()
-            self.state.journal = share(np.zeros(size, np.int32))
+        size = 1 << (2 * self.state.capacity - 1).bit_length()
+        if size > len(self._journal):  # by repeating it, each entry stays where it is looked for
+            old = self._journal
+            self._journal = np.resize(old, size) if len(old) else np.zeros(size, np.int32)
+            self.state.journal = share(self._journal)
+
+    def resize(self, capacity: int) -> None:
+        """Make room for more rows, in a ring that has not wrapped."""
+        self.state.capacity = capacity
+        if len(self._journal):
+            self.start_journal()
+
+    def of_ended(self, capacity: int) -> "Tables":
+        """A copy of the episodes, with the open ones cut, that `restart` must give rows to."""
+        other, state = Tables(capacity, grows=True), self.state
+        other.ensure_spare(episodes=0, runs=len(self.episodes))
+        other.episodes = episodes = self.episodes.copy()
+        other.state.episodes = share(episodes)
+        episodes["end"][episodes["end"] == OPEN] = CUT
+        other.state.ended = int(np.count_nonzero(episodes["serial"]))
+        other.state.base = state.base + state.issued
+        for name in ("history", "started", "terminated", "free_episode", "spare_episodes"):
+            setattr(other.state, name, getattr(state, name))
+        return other
 
     def stored(self, slots: Ints | None = None, serials: Ints | None = None) -> Ints:
         """The slots of episodes that have steps: all, oldest first, or those given that survive."""
@@ -60,6 +82,19 @@ class Tables:
         rows = np.array(steps, np.int64)
         kernels.rows_of_steps(self.address, np.full(rows.shape, slots, np.int64), rows)
         return rows
+
+    def rows_of_ranges(self, slots: Ints, starts: Ints, counts: Ints) -> Ints:
+        """The rows of `counts` stored steps from `starts` of the episodes in `slots`, all [E]."""
+        rows = np.empty(counts.sum(), np.int64)
+        kernels.rows_of_ranges(self.address, slots, starts, counts, rows)
+        return rows
+
+    def all_rows(self, slots: Ints) -> tuple[Ints, Ints]:
+        """The rows of episodes, with early frames and final observations, and their counts [E]."""
+        episodes = self.episodes[slots]
+        starts = self.runs["step"][episodes["first_run"]]
+        counts = episodes["length"] + episodes["final_obs"] - starts
+        return self.rows_of_ranges(slots, starts, counts), counts
 
     def ids_of_rows(self, rows: Ints) -> Ints:
         ids = rows.copy()

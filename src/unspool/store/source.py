@@ -1,8 +1,8 @@
 """Reading a store: its episodes, and views of some of them or under other names."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,8 +14,12 @@ from ..kernels.index import TERMINATED, Ints
 from ..nested import Path, is_under
 from ..schema import Field, Schema
 from .index import ENDS
-from .pipeline import Outputs, Pipeline, Take, stacking
+from .outputs import Outputs, Take
+from .pipeline import Pipeline, stacking
 from .store import Store
+
+T = TypeVar("T")
+MOST_REMEMBERED = 32
 
 
 class Source:
@@ -35,6 +39,7 @@ class Source:
         self._renames = renames
         self._listed: tuple[int, Ints] = (-1, np.zeros(0, np.int64))
         self._named: tuple[Schema | None, Schema, dict[str, str]] = (None, Schema(), {})
+        self._remembered: tuple[int, dict[Hashable, Any]] = (0, {})
 
     def __len__(self) -> int:
         """The number of steps."""
@@ -69,14 +74,15 @@ class Source:
     def episode(self, i: int, fields: str | Iterable[str] | None = None) -> dict[str, Any]:
         """A copy of one episode. Fields have L rows, and `obs` has L + 1 if its last is stored.
 
-        `fields` picks some by name, and may include "id".
+        `fields` picks some by name, and may include "id". A ragged field is a `Ragged`.
         """
         with self._store.lock:
             slot, episode = self._episode(i)
             asked = list(self.schema) if fields is None else checks.names("fields", fields)
             names = self.schema.expand((name for name in asked if name != "id"), "fields")
-            steps = np.arange(episode["first"], episode["length"] + episode["final_obs"])
-            rows = self._store.tables.rows_of_steps(slot, steps)
+            count = episode["length"] + episode["final_obs"] - episode["first"]
+            ranges = np.array([[slot], [episode["first"]], [count]])
+            rows = self._store.tables.rows_of_ranges(*ranges)
             step_rows = rows[: episode["length"] - episode["first"]]
             observed = [name for name in names if is_under(name, "obs")]
             others = [name for name in names if not is_under(name, "obs")]
@@ -166,20 +172,39 @@ class Source:
     ) -> dict[str, Any]:
         if not names:
             return {}
-        schema, stored = self._fields()
-        takes = [Take(stored[name], 1 if frames else 0, frames) for name in names]
-        outputs = Outputs(self._store, takes, [Field(frames, bool)] if frames else [])
-        steps = stacking(self._store, frames, 0, 1, outputs.places[-1]) if frames else []
-        arrays = Pipeline(steps, outputs)(
-            np.resize(rows, len(rows) * (1 + (frames or 0))), len(rows)
+        arrays = self._arrays(names, rows, frames)
+        shape = nested.template(map(self.schema.paths.__getitem__, names))
+        return dict(
+            nested.fill(shape, [a[0] for a in arrays[: len(names)]] if only_row else arrays)
         )
-        shape = nested.template(schema.paths[name] for name in names)
-        return dict(nested.fill(shape, [array[0] for array in arrays] if only_row else arrays))
+
+    def _arrays(self, names: list[str], rows: Ints, frames: int | None) -> list[Array]:
+        """The values of some fields at some rows, and then any masks."""
+        read = self._remember(("read", frames, *names), lambda: self._reader(names, frames))
+        return read(np.resize(rows, len(rows) * (1 + frames)) if frames else rows, len(rows))
+
+    def _reader(self, names: list[str], frames: int | None) -> Pipeline:
+        schema, stored = self._fields()
+        takes = {
+            schema.paths[name]: Take(stored[name], 1 if frames else 0, frames) for name in names
+        }
+        outputs = Outputs(self._store, takes, masks=[Field(frames, bool)] if frames else [])
+        steps = stacking(self._store, frames, 0, 1, *outputs.mask_places) if frames else []
+        return Pipeline(steps, outputs)
+
+    def _remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key, unless the columns have moved since."""
+        moves, made = self._remembered
+        if moves != self._store.moves or len(made) > MOST_REMEMBERED:
+            self._remembered = _, made = self._store.moves, {}
+        if key not in made:
+            made[key] = make()
+        return made[key]  # type: ignore[no-any-return]
 
     def _fields(self) -> tuple[Schema, dict[str, str]]:
         """The schema under this view's names, and the stored name of each field."""
         with self._store.lock:
-            schema = original = self._store.schema
+            schema = original = self._store.readable
             if self._named[0] is not original:
                 for mapping in self._renames if original else ():
                     schema = _renamed(schema, mapping)

@@ -2,21 +2,25 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ..checks import Array
-from ..errors import InputError, InputTypeError
+from ..checks import TEXT, Array
+from ..errors import CapacityError, InputError, InputTypeError
 from ..kernels import append, intake
 from ..kernels.index import NONE, Column
 from ..kernels.memory import share
-from ..schema import Schema, conform
+from ..nested import is_under
+from ..ragged import as_ragged
+from ..schema import Options, Schema, conform
 from .columns import Columns
 from .index import Tables
+from .limits import memory_bytes
 
+MOST_ROWS = 2**31 - 1
 MOST_FRAMES = 4096  # in one stack
 _STREAM = np.dtype(intake.Stream)
 
@@ -26,12 +30,15 @@ class Store:
 
     columns: Columns  # exists once there is a schema
 
-    def __init__(self, capacity: int, allow_nan: tuple[str, ...]) -> None:
+    def __init__(self, capacity: int, options: Options, grows: bool = False) -> None:
         self.lock = threading.RLock()
-        self.tables = Tables(capacity)
+        self.tables = Tables(capacity, grows)
         self.index = self.tables.state
-        self.allow_nan = allow_nan
-        self.schema = Schema()
+        self.options = options
+        self.schema = Schema()  # what a step is written with
+        self.written = False
+        self.moves = 0  # how often columns have moved
+        self.streams = 0  # so far
         self.stacked: int | None = None
         self.finals: list[tuple[str, ...]] = [()]  # the sets of fields that final rows hold
         self.abandoned: deque[Array] = deque()  # streams of writers that are gone
@@ -43,44 +50,108 @@ class Store:
             "copy episodes with `episode` and `add_episode`"
         )
 
+    @property
+    def readable(self) -> Schema:
+        """The fields that every step has."""
+        return self.schema
+
+    @property
+    def layout(self) -> Hashable:
+        """Changes when a sampler must be set up anew, which only a store that grows needs."""
+        return self.moves
+
+    @property
+    def used_rows(self) -> int:
+        return min(self.index.issued, self.index.capacity)
+
+    def is_ragged(self, name: str) -> bool:
+        """Whether a field is ragged, or is to be."""
+        if self.schema:
+            return name in self.schema and self.schema[name].ragged
+        return any(is_under(name, parent) for parent in self.options.ragged)
+
     def adopt(self, schema: Schema) -> None:
         self.columns = Columns(schema, self.index.capacity)
-        self.index.labels, self.index.packed = self.columns.labels, self.columns.packed
         self.schema = schema
+        self._columns_moved()
+
+    def _columns_moved(self) -> None:
+        self.index.labels, self.index.packed = self.columns.labels, self.columns.packed
+        self.moves += 1
+
+    def make_room(self, episodes: int, runs: int, rows: int) -> None:
+        """Grow the tables for a write and, in a store that grows, the columns."""
+        self.tables.ensure_spare(episodes, runs)
+        index = self.index
+        if index.grows and (needed := index.issued + rows) > index.capacity:
+            if needed > MOST_ROWS:
+                raise CapacityError(f"a rollout holds at most {MOST_ROWS:,} observations")
+            # The old columns and their copy exist together, so use at most half of what is left.
+            fitting = (memory_bytes() // self.columns.row_bytes + index.capacity) // 2
+            capacity = max(needed, min(2 * index.capacity, fitting, MOST_ROWS))
+            self.columns.resize(capacity, slice(index.issued))
+            self.tables.resize(capacity)
+            self._columns_moved()
 
     @contextmanager
-    def writing(
-        self, infer: Callable[[tuple[str, ...]], Schema], stacked: int | None
-    ) -> Iterator[None]:
+    def writing(self, infer: Callable[[Options], Schema], stacked: int | None) -> Iterator[None]:
         """Hold the lock for a write that may be the first. If that fails, it sets nothing."""
         with self.lock:
-            first, declared = self.index.issued == 0, bool(self.schema)
-            if not first and stacked not in (None, self.stacked):
+            declared = bool(self.schema)
+            single_frames = stacked is None and not self.index.grows
+            if self.written and stacked != self.stacked and not single_frames:
                 raise InputError(
-                    f"this write has stacked={stacked}, but the buffer's first had "
-                    f"stacked={self.stacked}; a buffer holds one kind of stack"
+                    f"this write has stacked={stacked}, but the first had "
+                    f"stacked={self.stacked}; a store holds one kind of stack"
                 )
             try:
                 if not declared:
-                    self.adopt(infer(self.allow_nan))
-                if first:
+                    self.adopt(infer(self.options))
+                if stacked and any(self.schema[name].ragged for name in self.schema.under("obs")):
+                    raise InputError(
+                        "ragged observations cannot arrive as stacks; write single frames, "
+                        "and ask the sampler for `stack=`"
+                    )
+                if not self.written:
                     self.stacked, self.index.history = stacked, (stacked or 1) - 1
-                self.columns.texts.sweep()
+                self.sweep()
                 yield
+                self.written = True
             finally:
-                if self.index.issued == 0:
+                self.written |= self.index.issued > 0
+                if not self.written:
                     self.stacked, self.index.history = None, 0
                     if not declared:
                         self.schema = Schema()
                         self.index.labels = self.index.packed = Column()
                         vars(self).pop("columns", None)
 
-    def checked(self, name: str, value: Any, lead: tuple[int, ...], label: str) -> Array:
-        """`value`, of shape `lead + field.shape`, as the field's column holds it."""
-        field = self.schema[name]
+    def sweep(self) -> None:
+        """Call this before a write encodes anything."""
+        if self.columns.items or self.columns.texts.needs_sweep:
+            self.columns.sweep(self.used_rows)
+
+    def checked(
+        self, name: str, value: Any, lead: tuple[int, ...], label: str, earlier: Array | None = None
+    ) -> Array:
+        """`value`, of shape `lead + field.shape`, as the field's column holds it.
+
+        Ragged steps that repeat their `earlier` ones get the same handles.
+        """
+        field = self.columns.fields[name]
+        if name in self.columns.items:
+            steps = as_ragged(label, value, lead, (field.shape[1:], field.dtype))
+            self.schema.check_values(name, steps.values, label)
+            earlier = None if earlier is None else earlier.reshape(-1)
+            return self.columns.items[name].encode(steps, label, earlier).reshape(lead)
         array = conform(label, value, lead + field.shape, field.dtype)
         self.schema.check_values(name, array, label)
-        return self.columns.texts.encode(array)
+        return self.columns.texts.encode(array) if field.dtype is TEXT else array
+
+    def number_streams(self, count: int) -> int:
+        """The first of `count` stream numbers that are not yet in use."""
+        self.streams += count
+        return self.streams - count
 
     def take_streams(self, count: int) -> Array:
         """Streams for a new writer. Those of closed writers bring their unused rows along."""
@@ -89,6 +160,7 @@ class Store:
             streams, reused = np.zeros(count, _STREAM), self._idle_streams[:count]
             streams["episode"] = NONE
             streams[: len(reused)] = reused
+            streams["number"] = self.number_streams(count) + np.arange(count)
             self._idle_streams = self._idle_streams[count:]
             return streams
 

@@ -2,14 +2,16 @@
 
 import weakref
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, InputTypeError
+from ..checks import from_tensor
+from ..errors import InputError
 from ..kernels import intake as kernel
 from ..kernels.append import offer, retry
 from ..schema import infer
+from .closing import Closing
 from .environments import InfoKeeper
 from .inputs import Call, Inputs, fields_of
 from .store import Store
@@ -18,8 +20,8 @@ from .store import Store
 _RETRY_AFTER = 1000
 
 
-class Writer:
-    """Appends steps of one environment, or of a vector of them. Get one from `Buffer.writer`.
+class Writer(Closing):
+    """Appends steps of one environment, or of a vector of them. Get one from `source.writer`.
 
     A writer belongs to one thread at a time. Closing it, or dropping it, cuts its open episodes.
     """
@@ -44,6 +46,7 @@ class Writer:
         self._address = 0
         self._flat = False  # no nests and no extra fields
         self._patience = 1  # calls of plain values until the kernel gets them unconverted
+        self._tensors: list[int] = []  # which leaves have been torch tensors
         self._previous: tuple[Any, ...] = ()
 
     @property
@@ -83,7 +86,10 @@ class Writer:
         self._lock.acquire()  # `with` would take a tenth of the whole call
         try:
             try:
-                status = kernel.UNUSUAL if self._patience else offer(self._address, values)
+                if self._patience:
+                    status = kernel.UNUSUAL
+                else:
+                    status = offer(self._address, self._plain(values) if self._tensors else values)
             except Exception:  # Numba has no one error for values that it cannot take
                 status, self._patience = kernel.UNUSUAL, _RETRY_AFTER
             if status:
@@ -103,15 +109,6 @@ class Writer:
         self._inputs, self._flat, self._previous = None, False, ()
         self._release()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def __reduce__(self) -> NoReturn:
-        raise InputTypeError("a writer cannot be copied or pickled; get another from its buffer")
-
     def __repr__(self) -> str:
         options = (
             f"num_envs={self._num_envs}, autoreset={self._autoreset!r}, stacked={self._stacked}"
@@ -120,7 +117,7 @@ class Writer:
 
     def _add_first(self, call: Call, info: Any) -> None:
         if not self._release.alive:
-            raise InputError("add: this writer is closed; get another from `buffer.writer()`")
+            raise InputError("add: this writer is closed; get another from `writer()`")
         store, step, stacked = self._store, fields_of(call), self._stacked
         batched = self._num_envs is not None
         with store.writing(partial(infer, step, batched, bool(stacked), "add"), stacked):
@@ -135,6 +132,13 @@ class Writer:
                 raise
             self._flat, self._previous = inputs.is_flat, values
 
+    def _plain(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The leaves, with arrays that share the memory of the tensors among them."""
+        leaves = list(values)
+        for i in self._tensors:
+            leaves[i] = from_tensor(leaves[i])
+        return tuple(leaves)
+
     def _settle(self, status: int, values: tuple[Any, ...], info: Any) -> None:
         """Deal with whatever the kernel reports, until it has stored the step."""
         inputs, settled = self._inputs, 0
@@ -143,14 +147,14 @@ class Writer:
             if status & kernel.UNUSUAL:
                 inputs.stage(values)
                 settled |= kernel.UNUSUAL
-                if self._patience and all(map(_is_plain, values)):
-                    self._patience -= 1
+                if self._patience and inputs.is_numeric:
+                    self._tensors = [i for i, v in enumerate(values) if hasattr(v, "requires_grad")]
+                    self._patience -= all(map(_is_plain, self._plain(values)))
             elif status & kernel.SUSPECT:
                 inputs.check_values()
                 settled |= kernel.SUSPECT
-            elif status & kernel.FULL_TABLES:
-                envs = len(self._streams)
-                self._store.tables.ensure_spare(envs, envs * ((self._stacked or 1) + 1))
+            elif status & kernel.NO_ROOM:
+                inputs.make_room(len(self._streams))
             elif status & kernel.FINALS:
                 inputs.stage_finals(info, *values[-2:])
                 settled |= kernel.FINALS

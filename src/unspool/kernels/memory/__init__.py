@@ -8,6 +8,7 @@ from .arguments import dtype_code, point_at
 from .intrinsics import (
     at,
     call,
+    clear,
     copy,
     equal,
     fetch_add,
@@ -29,6 +30,7 @@ __all__ = [
     "Struct",
     "at",
     "call",
+    "clear",
     "copy",
     "dtype_code",
     "equal",

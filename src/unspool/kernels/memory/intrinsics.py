@@ -145,6 +145,16 @@ def equal(typing: Any, left: Any, left_at: Any, right: Any, right_at: Any, size:
 
 
 @intrinsic
+def clear(typing: Any, data: Any, offset: Any, size: Any) -> Any:
+    """`clear(data, offset, size)`: set bytes to zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.memset(builder, locate(context, builder, *args), args[2], 0)
+
+    return types.none(data, types.int64, types.int64), generate
+
+
+@intrinsic
 def copy(typing: Any, to: Any, to_at: Any, source: Any, source_at: Any, size: Any) -> Any:
     """`copy(to, offset, source, offset, size)`: copy bytes that do not overlap.
 

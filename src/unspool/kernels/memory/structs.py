@@ -26,7 +26,7 @@ _SCALARS: dict[Any, tuple[Any, Any, Any]] = {
     Int32: (ctypes.c_int32, types.int32, types.int64),
     Byte: (ctypes.c_uint8, types.uint8, types.int64),
     float: (ctypes.c_double, types.float64, types.float64),
-    Float32: (ctypes.c_float, types.float32, types.float64),
+    Float32: (ctypes.c_float, types.float32, types.float32),
     bool: (ctypes.c_bool, types.uint8, types.boolean),
 }
 

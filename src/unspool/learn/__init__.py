@@ -1,0 +1,1 @@
+"""Calculations for learners that need no store."""

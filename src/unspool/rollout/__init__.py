@@ -1,0 +1,1 @@
+"""On-policy data: a store that grows, its advantages, and its minibatches."""

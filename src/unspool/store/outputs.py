@@ -1,0 +1,148 @@
+"""The arrays of a batch: where they lie, how they nest, and what pads and masks them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import checks, nested
+from ..checks import TEXT, Array
+from ..errors import InputError
+from ..kernels.gather import Fill, Fills, Move, Moves
+from ..kernels.memory import share
+from ..nested import Path, name_of
+from ..schema import Field, Schema
+from .pools import widest
+from .store import Store
+
+SMALL = 16  # bytes per sample. Keeping so small an output must not keep observations alive.
+
+
+class Take(NamedTuple):
+    """An output copied from a column: [B, *field shape], or [B, frames, *field shape].
+
+    Its rows start at `rows_at * B` of the batch's rows.
+    """
+
+    field: str
+    rows_at: int = 0
+    frames: int | None = None
+    mask: int | None = None  # which of the batch's masks says where it is real
+
+
+class Outputs:
+    """The arrays of a batch, and their places in two blocks of memory.
+
+    They are the `takes`, then the `computed` fields and `masks`, which stages write. An overlay
+    copies another take over an output, wherever its rows are not negative. A ragged take is padded
+    and masked if it is in `pads`, and is a `Ragged` if not. Other padding is zero by default.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        takes: Mapping[Path, Take],
+        computed: Mapping[Path, Field] = {},
+        *,
+        masks: Sequence[Field] = (),
+        overlays: Mapping[Path, Take] = {},
+        pads: Mapping[Path, Array] = {},
+    ) -> None:
+        columns, numbers = store.columns, {path: i for i, path in enumerate([*takes, *computed])}
+        taken = [_stored(columns.fields[take.field], take.frames) for take in takes.values()]
+        self.fields = [*taken, *computed.values(), *masks]
+        self.large = [i < len(takes) and f.nbytes > SMALL for i, f in enumerate(self.fields)]
+        self.offsets, self.sizes = [0] * len(self.fields), [0, 0]
+        # Widest items first, so that every output is aligned at any batch size.
+        for i, field in sorted(enumerate(self.fields), key=lambda f: -f[1].dtype.itemsize):
+            self.offsets[i] = self.sizes[self.large[i]]
+            self.sizes[self.large[i]] += field.nbytes
+        self.places = {path: self.offsets[i] for path, i in numbers.items()}
+        self.mask_places = self.offsets[len(numbers) :]
+
+        moves = [
+            Move(columns.structs[take.field], take.frames or 1, take.rows_at, *self._at(numbers[p]))
+            for p, take in (*takes.items(), *overlays.items())
+        ]
+        self.moves = Moves(share((Move * len(moves))(*moves)))
+        self._patterns = {numbers[path]: pad for path, pad in pads.items()}
+
+        self._columns, self._texts = columns, []
+        self._ragged: list[tuple[int, str, int | None]] = []
+        leaves = dict(numbers)
+        for i, (path, take) in enumerate(takes.items()):
+            mask = None if take.mask is None else len(numbers) + take.mask
+            if mask is not None:
+                leaves["mask", name_of(path[:1])] = leaves["mask", name_of(path)] = mask
+            if columns.fields[take.field].dtype == TEXT:
+                self._texts.append(i)
+            elif take.field in columns.items:
+                self._ragged.append((i, take.field, mask))
+                if path in pads:
+                    leaves["mask", name_of(path)] = len(self.fields) + len(self._ragged) - 1
+        self.leaves, self.count = leaves, len(self.fields) + len(self._ragged)
+        self.template = nested.template(leaves)
+        self.coded = bool(self._texts or self._ragged)
+
+    def _at(self, output: int) -> tuple[int, bool]:
+        return self.offsets[output], self.large[output]
+
+    def fills(self) -> Fills:
+        """What goes into each output's padding."""
+        fills, coded = [], {*self._texts, *(i for i, _, _ in self._ragged)}
+        for i, field in enumerate(self.fields):
+            cell = np.full(field.shape, 0 if i in coded else self._patterns.get(i, 0), field.dtype)
+            pattern = cell.reshape(-1).view(np.uint8)
+            fills.append(
+                Fill(share(pattern[: field.nbytes * pattern.any()]), field.nbytes, *self._at(i))
+            )
+        return Fills(share((Fill * len(fills))(*fills)))
+
+    def decode(self, arrays: list[Any]) -> None:
+        """Replace codes by text and handles by items, and append the masks of those."""
+        for i in self._texts:
+            arrays[i] = self._columns.texts.decode(arrays[i])
+        widths: dict[str, int] = {}  # `obs` and `next_obs` get one width
+        for i, name, _ in self._ragged:
+            widths[name] = max(widest(arrays[i]), widths.get(name, 0))
+        for i, name, outer in self._ragged:
+            items, mask = self._columns.items[name], None
+            if i in self._patterns:
+                arrays[i], mask = items.padded(arrays[i], widths[name], self._patterns[i])
+                if outer is not None:
+                    mask &= arrays[outer][..., None]
+            else:
+                arrays[i] = items.decode(arrays[i])
+            arrays.append(mask)
+
+
+def _stored(field: Field, frames: int | None) -> Field:
+    return Field((frames,) * bool(frames) + field.stored_shape, field.stored_dtype)
+
+
+def pad_values(schema: Schema, pad: Any, names: Iterable[str]) -> dict[str, Array]:
+    """What pads each of some fields. `pad` is one value, or a map by field in which 0 is implied.
+
+    A value is a number, or an array of the shape of the field, or of one of its items.
+    """
+    given = dict.fromkeys(names, 0 if isinstance(pad, Mapping) else pad)
+    if isinstance(pad, Mapping):
+        flat = {name_of(path): value for path, value in nested.leaves(pad, lambda *_: False)}
+        for parent in sorted(flat, key=len):
+            given |= {
+                name: flat[parent] for name in schema.expand([parent], "pad") if name in given
+            }
+    values = {}
+    for name, value in given.items():
+        field, label = schema[name], f"the pad value of {name!r}"
+        array = checks.as_array(label, value)
+        if field.dtype == TEXT:
+            if array.dtype == TEXT and np.any(array != ""):
+                raise InputError(f'{label} cannot be chosen: text is padded with ""')
+            continue
+        if array.shape not in ((), shape := field.shape[field.ragged :]):
+            raise InputError(f"{label} must be a number or have shape {shape}, got {array.shape}")
+        values[name] = checks.cast(label, array, field.dtype).copy()
+        if not np.isfinite(values[name]).all():
+            raise InputError(f"{label} must be finite, got {value!r}")
+    return values
