@@ -8,12 +8,14 @@ from itertools import cycle
 from types import SimpleNamespace
 
 import numpy as np
+import torch
 import workloads as w
 from gymnasium import spaces
+from sb3_contrib.common.recurrent.buffers import RecurrentRolloutBuffer
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer, RolloutBuffer
 
-PACKAGES = ("stable-baselines3", "torch")
+PACKAGES = ("stable-baselines3", "sb3-contrib", "torch")
 
 
 def _box(width):
@@ -101,3 +103,67 @@ def her(sizes):
     buffer.ep_length[:, 0] = np.repeat(stop - start, stop - start)
     buffer.full = True
     return _samplers(buffer, sizes)
+
+
+def gae(sizes):
+    def estimator(size):
+        data = w.rollout(size)
+        steps, envs = data["rew"].shape
+        buffer = RolloutBuffer(steps, _box(1), _box(1), "cpu", w.LAMBDA, w.GAMMA, envs)
+        buffer.rewards[:] = data["rew"]
+        buffer.values[:] = data["value"][:-1]
+        buffer.episode_starts[1:] = data["done"][:-1]
+        last = torch.from_numpy(data["value"][-1])
+        return partial(buffer.compute_returns_and_advantage, last, data["done"][-1])
+
+    return {size: estimator(size) for size in sizes}
+
+
+def rec(sizes):
+    """A later epoch: the transpose that the first epoch pays is not timed."""
+
+    def epoch(envs):
+        data, state = w.recurrent_rollout(envs), (w.REC_STEPS, 1, envs, w.REC_STATE)
+        buffer = RecurrentRolloutBuffer(
+            w.REC_STEPS, _box(w.REC_OBS), _box(w.ACT), state, device="cpu", n_envs=envs
+        )
+        for array, key in (
+            (buffer.observations, "obs"),
+            (buffer.actions, "act"),
+            (buffer.values, "value"),
+            (buffer.log_probs, "logp"),
+            (buffer.advantages, "adv"),
+            (buffer.returns, "ret"),
+            (buffer.hidden_states_pi, "pi_h"),
+            (buffer.cell_states_pi, "pi_c"),
+            (buffer.hidden_states_vf, "vf_h"),
+            (buffer.cell_states_vf, "vf_c"),
+        ):
+            array[:] = data[key][: w.REC_STEPS].reshape(array.shape)
+        buffer.episode_starts[1:] = data["done"][:-1]
+        buffer.full = True
+        return lambda: w.drain(buffer.get(w.REC_STEPS * envs // w.MINIBATCHES))
+
+    return {n: epoch(n) for n in sizes}
+
+
+def ppo(sizes):
+    def cycler(size):
+        data = w.ppo_steps(size)
+        steps, envs = data["rew"].shape
+        buffer = RolloutBuffer(steps, _box(w.OBS), _box(w.ACT), "cpu", w.LAMBDA, w.GAMMA, envs)
+        value, logp = torch.from_numpy(data["value"]), torch.from_numpy(data["logp"])
+        starts = np.roll(data["done"], 1, axis=0)
+        calls = list(zip(data["obs"], data["act"], data["rew"], starts, value, logp, strict=False))
+
+        def once():
+            buffer.reset()
+            for call in calls:
+                buffer.add(*call)
+            buffer.compute_returns_and_advantage(value[-1], data["done"][-1])
+            for _ in range(w.EPOCHS):
+                w.drain(buffer.get(steps * envs // w.MINIBATCHES))
+
+        return once
+
+    return {size: cycler(size) for size in sizes}

@@ -100,3 +100,16 @@ def atari(sizes):
 def her(sizes):
     buffer = HERReplayBuffer(w.CAPACITY, w.goal_reward, w.HER_HORIZON, future_k=w.HER_K + 1)
     return _samplers(_fill(buffer, w.goal_transitions()), sizes)
+
+
+def gae(sizes):
+    def estimator(size):
+        data = w.rollout(size)
+        rew, done = data["rew"].T.ravel(), data["done"].T.ravel()
+        value, next_value = data["value"][:-1].T.ravel(), data["value"][1:].T.ravel()
+        buffer = _fill(ReplayBuffer(len(rew)), {"obs": rew, "act": rew, "rew": rew, "done": done})
+        batch, indices = buffer.sample(0)
+        arguments = batch, buffer, indices, next_value, value, w.GAMMA, w.LAMBDA
+        return partial(Algorithm.compute_episodic_return, *arguments)
+
+    return {size: estimator(size) for size in sizes}

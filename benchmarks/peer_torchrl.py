@@ -18,6 +18,7 @@ from torchrl.data import (
     PrioritizedReplayBuffer,
     ReplayBuffer,
 )
+from torchrl.objectives.value.functional import vec_generalized_advantage_estimate
 
 PACKAGES = ("torchrl", "tensordict", "torch")
 logging.getLogger("torchrl").setLevel(logging.WARNING)
@@ -95,3 +96,14 @@ def her(sizes):
 
     data = {**data["obs"], "act": data["act"], "next": after}
     return _samplers(_filled(data, HERReplayBuffer, reward_fn=reward), sizes)
+
+
+def gae(sizes):
+    def estimator(size):
+        data = {k: torch.from_numpy(v.T.copy())[..., None] for k, v in w.rollout(size).items()}
+        value, next_value = data["value"][:, :-1].clone(), data["value"][:, 1:].clone()
+        rates = torch.tensor(w.GAMMA), torch.tensor(w.LAMBDA)
+        arguments = *rates, value, next_value, data["rew"], data["done"]
+        return partial(vec_generalized_advantage_estimate, *arguments)
+
+    return {size: estimator(size) for size in sizes}

@@ -1,7 +1,7 @@
 """unspool, through its public API, with its default checks on."""
 
 from functools import partial
-from itertools import cycle
+from itertools import count, cycle
 
 import numpy as np
 import workloads as w
@@ -120,3 +120,82 @@ def her(sizes):
     hindsight = us.Hindsight(w.goal_reward, terminated="stored", ratio=w.HER_K / (w.HER_K + 1))
     buffer = _filled(w.goal_transitions())
     return _samplers(us.Transitions(buffer, hindsight=hindsight, seed=0), sizes)
+
+
+def gae(sizes):
+    def estimator(rew, value, done):
+        arrays = rew, value[:-1], value[1:], done, np.zeros_like(done)
+        return partial(us.gae, *arrays, gamma=w.GAMMA, lam=w.LAMBDA)
+
+    return {size: estimator(**w.rollout(size)) for size in sizes}
+
+
+def rec(sizes, by="sequences", **options):
+    """Every field is padded and masked, and each epoch is dealt anew."""
+
+    def epoch(envs):
+        data, rollout = w.recurrent_rollout(envs), us.Rollout()
+        writer, never = rollout.writer(num_envs=envs, autoreset="disabled"), np.zeros(envs, bool)
+        obs, action, reward, done = map(data.pop, ("obs", "act", "ret", "done"))
+        for t in range(w.REC_STEPS):
+            fields = {name: array[t] for name, array in data.items()}
+            writer.add(obs[t], action[t], reward[t], obs[t + 1], done[t], never, **fields)
+        return lambda: w.drain(rollout.minibatches(w.MINIBATCHES, by=by, state=w.STATES, **options))
+
+    return {n: epoch(n) for n in sizes}
+
+
+rec__time_major = partial(rec, time_major=True)
+rec__streams = partial(rec, by="streams")
+
+
+def ppo(sizes, convert=np.asarray):
+    def cycler(size):
+        data, rollout = w.ppo_steps(size), us.Rollout()
+        never = np.zeros_like(data["done"][0])
+        writer = rollout.writer(num_envs=len(never), autoreset="disabled")
+        columns = data["obs"], data["act"], data["rew"], data["obs"][1:], data["done"]
+        calls = list(zip(*columns, convert(data["value"]), convert(data["logp"]), strict=False))
+
+        def bootstrap(batch):
+            return data["value"].ravel()[: len(batch["id"])]
+
+        def once():
+            rollout.clear()
+            for obs, action, reward, next_obs, done, value, logp in calls:
+                writer.add(obs, action, reward, next_obs, done, never, value=value, logp=logp)
+            rollout.gae(gamma=w.GAMMA, lam=w.LAMBDA, bootstrap=bootstrap)
+            w.drain(rollout.minibatches(w.MINIBATCHES, epochs=w.EPOCHS))
+
+        return once
+
+    return {size: cycler(size) for size in sizes}
+
+
+def ppo__tensors(sizes):
+    import torch
+
+    return ppo(sizes, torch.from_numpy)
+
+
+def tick(sizes):
+    """Agents act and are rewarded. One life in a hundred ends, and a new id takes its place."""
+
+    def ticker(agents):
+        writer, ticks = us.Buffer(w.CAPACITY).agent_writer(), count()
+        obs, action, reward = w.floats(agents, w.OBS), w.floats(agents, w.ACT), w.floats(agents)
+        ids = [f"agent_{i}" for i in range(agents)]
+
+        def once():
+            writer.act(ids, obs, action)
+            writer.reward(ids, reward)
+            now = next(ticks)
+            if dying := ids[now % 100 :: 100]:
+                writer.end(dying, obs[: len(dying)], end="terminated")
+                ids[now % 100 :: 100] = [f"agent_{now}_{i}" for i in range(len(dying))]
+
+        for _ in range(2_000):
+            once()
+        return once
+
+    return {n: ticker(n) for n in sizes}

@@ -20,8 +20,12 @@ TARGETS = {
     "her": (3,),
     "train": (3, 3),
     "train_per": (3, 3),
+    "gae": (4,) * 5 + (3,) * 5,
+    "rec": (6,) * 4,
+    "ppo": (3,) * 3,
+    "tick": (None, None),  # no peer has it
 }
-USUAL_WIDTH = 17
+USUAL_WIDTH, OWN_WIDTH = 17, ("atari", "gae", "rec")
 PEERS = sorted(path.stem.removeprefix("peer_") for path in Path(__file__).parent.glob("peer_*.py"))
 
 
@@ -45,15 +49,22 @@ def show(workload, rows, everyone):
     for size, target in zip(SIZES[workload], TARGETS[workload], strict=True):
         timed = sorted((row for row in rows if row["size"] == size), key=lambda row: row["us"])
         ours = next(row for row in timed if row["label"] == "unspool")
-        others = [row for row in timed if row is not ours]
+        others = [row for row in timed if row["peer"] is not ours["peer"]]
         line = f"{f'{workload} {size}':14}{ours['us']:10.2f}"
         if others:
             ratio = others[0]["us"] / ours["us"]
             line += f"{others[0]['us']:10.2f}  {others[0]['label']:20}{ratio:6.1f}x{target:7}x"
             line += "" if ratio >= target else "  missed"
         print(line, flush=True)
+        for row in timed:
+            if row["peer"] is ours["peer"] and row is not ours:
+                ratio = f"{others[0]['us'] / row['us']:38.1f}x" if others else ""
+                print(f"{row['label'].replace('unspool', ' '):14}{row['us']:10.2f}{ratio}")
         for row in others[1:] if everyone else ():
             print(f"{'':24}{row['us']:10.2f}  {row['label']}")
+    if workload == "tick":
+        few, many = (row["us"] for row in rows)
+        print(f"  the larger costs {many / few:.0f} times the smaller (target: under 100)")
     if workload == "atari":
         sizes = sorted({(round(row["bytes"] / ATARI_CAPACITY), row["label"]) for row in rows})
         print("  bytes per step:", ", ".join(f"{label} {size:,}" for size, label in sizes))
@@ -78,7 +89,7 @@ def main():
         print(f"\nobservations of {width} floats")
         print(f"{'workload':14}{'us':>10}{'peer, us':>10}  {'fastest peer':20}  ratio  target")
         for workload in args.workloads or SIZES:
-            if workload != "atari" or width == USUAL_WIDTH:  # frames have their own size
+            if workload not in OWN_WIDTH or width == USUAL_WIDTH:
                 show(workload, time_workload(workload, peers, args.rounds), args.everyone)
         for peer in peers:
             peer.close()

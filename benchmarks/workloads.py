@@ -3,13 +3,15 @@
 A peer is a module ``peer_<name>.py``. For each workload it supports it defines a
 function of that name, which takes the workload's sizes, does the untimed set-up
 and returns ``{size: callable}``. One call of a callable is one timed operation.
-``<workload>__<variant>`` is another way to do the same job; the best one counts.
+``<workload>__<variant>`` is another way to do the same job; a peer's best one counts,
+and unspool's are listed under its usual one.
 """
 
 import os
 
 import numpy as np
 
+GAE_SHAPES = {2048: (1, 7, 18, 64, 256), 128: (1, 8, 18, 64, 1024)}  # steps: environments
 SIZES = {
     "add": (1, 64),  # environments stepped together
     "uniform": (256, 4096),  # transitions per batch
@@ -19,12 +21,18 @@ SIZES = {
     "her": (256,),
     "train": (1, 64),  # add a step of this many environments to a full buffer, then sample
     "train_per": (1, 64),  # the same with priorities, and their update
+    "gae": tuple(f"{steps}x{envs}" for steps, all_envs in GAE_SHAPES.items() for envs in all_envs),
+    "rec": (4, 18, 64, 256),  # environments in an epoch of recurrent minibatches
+    "ppo": ("128x8", "128x64", "24x4096"),  # collect, take advantages, and read the epochs
+    "tick": (1, 1000),  # agents that act and are rewarded
 }
 
 OBS, ACT = int(os.environ.get("BENCH_WIDTH", "17")), 6
 CAPACITY = min(1_000_000, 1_000_000 // OBS * 64)  # so that every peer's buffers fit at once
 TRAIN_BATCH = 256
-GAMMA, N_STEP = 0.99, 3
+GAMMA, LAMBDA, N_STEP = 0.99, 0.95, 3
+EPOCHS, MINIBATCHES = 4, 4
+REC_STEPS, REC_OBS, REC_STATE, STATES = 128, 64, 256, ("pi_h", "pi_c", "vf_h", "vf_c")
 ALPHA, BETA = 0.6, 0.4
 ATARI_CAPACITY, FRAME, STACK = 100_000, (84, 84), 4
 HER_OBS, HER_GOAL, HER_ACT, HER_HORIZON, HER_K = OBS + 8, 3, 4, 50, 4
@@ -128,3 +136,36 @@ def alternate(add, sample):
         return sample()
 
     return step
+
+
+def rollout(size):
+    """Time-major rewards, values (with the bootstrap row) and done flags."""
+    steps, envs = map(int, size.split("x"))
+    return {
+        "rew": floats(steps, envs),
+        "value": floats(steps + 1, envs, seed=7),
+        "done": floats(steps, envs, seed=8) < 1 / 30,
+    }
+
+
+def ppo_steps(size):
+    """A time-major rollout as PPO collects it. `obs` and `value` have one more row."""
+    data = rollout(size)
+    steps, envs = data["rew"].shape
+    obs, act, logp = floats(steps + 1, envs, OBS), floats(steps, envs, ACT), floats(steps, envs)
+    return data | {"obs": obs, "act": act, "logp": logp}
+
+
+def recurrent_rollout(envs):
+    """A time-major PPO rollout with an LSTM state for the actor and one for the critic."""
+    shape = (REC_STEPS, envs)
+    data = {k: floats(*shape, seed=i) for i, k in enumerate(("value", "logp", "adv", "ret"))}
+    data.update({k: floats(*shape, REC_STATE) for k in STATES})
+    data.update(obs=floats(REC_STEPS + 1, envs, REC_OBS), act=floats(*shape, ACT))
+    data["done"] = floats(*shape, seed=8) < 1 / 30
+    return data
+
+
+def drain(batches):
+    for _ in batches:
+        pass

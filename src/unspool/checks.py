@@ -19,6 +19,8 @@ _STRICT_TEXT = np.dtypes.StringDType(coerce=False)
 
 def integer(name: str, value: Any, least: int, most: float = math.inf) -> int:
     """An option that is a whole number. Floats such as 1e6 count."""
+    if type(value) is int and least <= value <= most:
+        return value
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -29,7 +31,7 @@ def integer(name: str, value: Any, least: int, most: float = math.inf) -> int:
 
 def real(name: str, value: Any, least: float, most: float) -> float:
     """An option that is a number."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, float | numbers.Real):
         raise InputTypeError(f"{name} must be a number, got {value!r}")
     _within(name, value, least, most)
     return float(value)
@@ -57,8 +59,9 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 def names(option: str, value: Any) -> tuple[str, ...]:
     """An option that is one name or several."""
     listed = (value,) if isinstance(value, str) or not np.iterable(value) else tuple(value)
-    if not all(isinstance(name, str) for name in listed):
-        raise InputTypeError(f"{option} must be a name or a list of names, got {value!r}")
+    for name in listed:
+        if not isinstance(name, str):
+            raise InputTypeError(f"{option} must be a name or a list of names, got {value!r}")
     return listed
 
 

@@ -1,9 +1,11 @@
 """The stages that copy stored fields into batches, and pad them."""
 
+import numpy as np
+
 from .index import AHEAD, NONE, Column
 from .jit import stage
-from .memory import Bytes, Span, Struct, at, clear, copy, lesser, prefetch
-from .pipeline import Work, cell_of
+from .memory import Bytes, Span, Struct, at, clear, copy, lesser, load, prefetch, store
+from .pipeline import Work
 
 
 class Move(Struct):
@@ -33,6 +35,18 @@ def gather(address: int, work_address: int, start: int, stop: int) -> int:
         to, cell = origin + start * width * size, work.cells_at * count + start
         i = next_cell = move.rows_at * count + start * width
         last, lead = i + (stop - start) * width - 1, lesser(AHEAD, 1 + 2048 // (size + 1))
+        if size == 4 and width == 1:  # the commonest field, which needs none of the care below
+            for k in range(stop - start):
+                prefetch(data, rows[lesser(i + k + AHEAD, last)] * stride)
+                place = rows[cell + k] if spread else start + k
+                if rows[i + k] >= 0:
+                    store(
+                        out,
+                        origin + 4 * place,
+                        np.int32,
+                        load(data, rows[i + k] * stride, np.int32),
+                    )
+            continue
         while i <= last:
             if spread and i == next_cell:
                 to = origin + rows[cell] * width * size
@@ -75,9 +89,10 @@ class Fills(Struct):
 def pad(address: int, work_address: int, start: int, stop: int) -> int:
     """Fill the cells between each sample's and the next one's. The first sample has cell 0."""
     fills, work = at(Fills, address).fills, at(Work, work_address)
+    rows, count, cells_at = work.rows, work.count, work.cells_at * work.count
     for sample in range(start, stop):
-        first = cell_of(work, sample) + 1
-        gap = (cell_of(work, sample + 1) if sample + 1 < work.count else work.cells) - first
+        first = rows[cells_at + sample] + 1
+        gap = (rows[cells_at + sample + 1] if sample + 1 < count else work.cells) - first
         for f in range(len(fills) if gap else 0):
             fill = fills[f]
             out, size = work.large if fill.large else work.small, fill.size

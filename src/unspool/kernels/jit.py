@@ -43,11 +43,6 @@ def threaded_kernel(function: F) -> F:
     return _cached(function, nogil=True)
 
 
-def arithmetic_kernel(function: F) -> F:
-    """Compile a kernel that may fuse a product with a sum. NaN and infinity still propagate."""
-    return _cached(function, fastmath={"contract"})
-
-
 class Stage:
     """A function of four integers that kernels call by address. It is compiled on first use."""
 

@@ -47,9 +47,9 @@ def gae(
         arrays: Any = reward, value, next_value, terminated, truncated
         usual = type(gamma) is type(lam) is float and 0 <= gamma <= 1 and 0 <= lam <= 1
         if usual and _ready(*arrays):
-            advantage, returns = np.empty_like(value), np.empty_like(value)
-            if not estimate32(*arrays, gamma, lam, advantage, returns):  # type: ignore[call-arg]
-                return advantage, returns
+            out = np.empty((2, *arrays[0].shape), FLOAT32)
+            if not estimate32(reward, value, next_value, terminated, truncated, gamma, lam, out):
+                return out[0], out[1]
 
     rates = checks.real("gamma", gamma, 0, 1), checks.real("lam", lam, 0, 1)
     values = checks.as_array("value", value)
@@ -77,9 +77,9 @@ def gae(
         horizon, cut = checks.integer("horizon", horizon, 1, 2**62), cut.copy()
         if cut.size:
             cut_at_horizon(stopped, cut, horizon, np.zeros(table[1], np.int64))
-    advantage, returns = np.empty(table, dtype), np.empty(table, dtype)
+    advantage, returns = out = np.empty((2, *table), dtype)
     estimate = estimate32 if dtype is FLOAT32 else estimate64
-    if estimate(*floats, stopped, cut, *rates, advantage, returns):  # type: ignore[call-arg, arg-type]
+    if estimate(*floats, stopped, cut, *rates, out):
         floats[2] = np.where(stopped, 0, floats[2])
         for name, array in zip(_NAMES, floats, strict=True):
             checks.finite(name, array.reshape(shape))

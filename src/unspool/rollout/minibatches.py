@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from ..errors import InputError
 from ..kernels.index import NONE, Ints
-from ..kernels.minibatches import balance, shuffle
+from ..kernels.minibatches import Pieces, deal, shuffle
 from ..ragged import offsets_of
 from ..sample.sampler import Batch
 from ..store.limits import require_memory
 from ..store.source import Source
 from .pieces import packing, split
 from .plan import Plan
-from .reader import Reader
+from .reader import Reader, reader_key
 from .store import GrowingStore, Steps
 
 
@@ -24,13 +23,12 @@ class Minibatches:
     """An iterator of `epochs * count` minibatches. Get one from `Rollout.minibatches`."""
 
     def __init__(self, source: Source, store: GrowingStore, plan: Plan) -> None:
-        self._source, self._store, self._plan, self._stamp = source, store, plan, store.stamp
-        self._make_reader()
-        self._rows, bounds = _listing(store, store.steps(), plan.by == "streams")
-        units, self._lengths = len(self._rows), self._rows[:0]
-        if plan.by != "steps":
-            self._starts, self._lengths = split(bounds, plan.length)
-            units = len(self._starts)
+        steps, key = store.steps(), reader_key(store, plan)
+        self._reader = source._remember(key, partial(Reader, store, plan))
+        self._store, self._plan, self._stamp, self._moves = store, plan, store.stamp, store.moves
+        self._rows, bounds = _listing(store, steps, plan.by == "streams")
+        parts = self._rows if plan.by == "steps" else split(bounds, plan.length)
+        units = len(parts)
         if units < plan.parts:
             remedy = "lower `length`" if plan.by == "sequences" else "collect more"
             raise InputError(
@@ -38,11 +36,11 @@ class Minibatches:
                 f"ask for at most {units:,}, or {remedy}"
             )
         if plan.by != "steps":
-            width, rows = plan.length or int(self._lengths[0]), -(-units // plan.parts)
-            what = f"a minibatch of {rows:,} rows of {width:,} steps"
+            width, rows = plan.length or parts.item(0, 1), -(-units // plan.parts)
             remedy = 'use more minibatches, or by="sequences" with a lower `length`'
-            require_memory(rows * width * self._reader.cell_bytes, what, remedy)
-        self._shares = _deal(plan, self._rows, self._lengths)
+            require_memory(rows * width * self._reader.cell_bytes, "a padded minibatch", remedy)
+        draws = range(store.clears << 31, (store.clears << 31) + plan.epochs)
+        self._shares = (_deal_steps if plan.by == "steps" else _deal_pieces)(plan, parts, draws)
 
     def __len__(self) -> int:
         return self._plan.epochs * self._plan.parts
@@ -51,7 +49,7 @@ class Minibatches:
         return self
 
     def __next__(self) -> Batch:
-        share, plan = next(self._shares), self._plan
+        (share, steps), plan = next(self._shares), self._plan
         with self._store.lock:
             if self._store.stamp != self._stamp:
                 raise InputError(
@@ -59,27 +57,17 @@ class Minibatches:
                     "read; finish the loop first"
                 )
             if self._store.moves != self._moves:
-                self._store.expand(plan.fields + plan.state, "minibatches")
-                self._make_reader()
+                plan = plan._replace(fields=self._reader.names)
+                self._reader, self._moves = Reader(self._store, plan), self._store.moves
             if plan.by == "steps":
-                batch, steps = self._reader.steps(share), len(share)
+                batch = self._reader.steps(share)
             else:
-                starts, lengths = self._starts[share], self._lengths[share]
-                steps, width = int(np.add.reduce(lengths)), plan.length or int(lengths[0])
-                batch = self._reader.pieces(
-                    self._rows, starts, lengths, steps, width, plan.time_major
-                )
+                width = plan.length or share.item(0, 1)
+                batch = self._reader.pieces(self._rows, share, steps, width, plan.time_major)
         if plan.packing:
             batch["packing"] = packing(batch["id"] != NONE, batch["first"], plan.time_major)
         batch["weight"] = np.array(steps * plan.parts / len(self._rows), np.float32)
         return batch
-
-    def _make_reader(self) -> None:
-        plan = self._plan
-        pads = [(name, pad.shape, pad.tobytes()) for name, pad in plan.pads.items()]
-        key = plan.by == "steps", plan.fields, plan.state, *pads
-        self._reader = self._source._remember(key, partial(Reader, self._store, plan))
-        self._moves = self._store.moves
 
 
 def _listing(store: GrowingStore, steps: Steps, by_stream: bool) -> tuple[Ints, Ints]:
@@ -98,21 +86,24 @@ def _listing(store: GrowingStore, steps: Steps, by_stream: bool) -> tuple[Ints, 
     return rows, bounds
 
 
-def _deal(plan: Plan, rows: Ints, lengths: Ints) -> Iterator[Ints]:
-    """The rows of each minibatch in turn, or its pieces, longest first."""
-    for epoch in range(plan.epochs):
-        order = rows.copy() if plan.by == "steps" else np.arange(len(lengths))
-        if plan.by == "sequences":
-            groups = np.empty_like(order)
-            balance(lengths, plan.key, epoch, groups, order, np.arange(plan.parts))
-            order = groups.argsort(kind="stable")
-            bounds = offsets_of(np.bincount(groups)).tolist()
-        else:
-            shuffle(order, plan.key, epoch)
-            size, larger = divmod(len(order), plan.parts)
-            bounds = [i * size + min(i, larger) for i in range(plan.parts + 1)]
-        for start, stop in pairwise(bounds):
-            share = order[start:stop]
-            if plan.by == "streams":
-                share.sort()
-            yield share
+def _deal_steps(plan: Plan, rows: Ints, draws: range) -> Iterator[tuple[Ints, int]]:
+    """The rows of each minibatch in turn, and their number."""
+    size, larger = divmod(len(rows), plan.parts)
+    for draw in draws:
+        order, stop = rows.copy(), 0
+        shuffle(order, plan.key, draw)
+        for part in range(plan.parts):
+            start, stop = stop, stop + size + (part < larger)
+            yield order[start:stop], stop - start
+
+
+def _deal_pieces(plan: Plan, pieces: Pieces, draws: range) -> Iterator[tuple[Pieces, int]]:
+    """The pieces of each minibatch in turn, and their number of steps."""
+    scratch = np.empty(2 * len(pieces) + plan.parts, np.int64)
+    dealt = np.empty(pieces.shape, np.int64)
+    for draw in draws:
+        shares, stop = np.zeros((plan.parts, 2), np.int64), 0
+        deal(pieces, plan.key, draw, plan.by == "sequences", scratch, dealt, shares)
+        for count, steps in shares.tolist():
+            stop += count
+            yield dealt[stop - count : stop], steps

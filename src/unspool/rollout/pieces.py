@@ -4,12 +4,12 @@ import numpy as np
 
 from ..checks import Array
 from ..kernels.index import Ints
-from ..kernels.minibatches import lay_out
+from ..kernels.minibatches import Pieces, lay_out
 from ..ragged import offsets_of
 
 
-def split(bounds: Ints, length: int | None) -> tuple[Ints, Ints]:
-    """The starts and lengths [P] of ranges split at `length`, longest first, less empty ones."""
+def split(bounds: Ints, length: int | None) -> Pieces:
+    """The ranges between `bounds`, split at `length`, less the empty ones."""
     starts, lengths = bounds[:-1], bounds[1:] - bounds[:-1]
     if length is not None:
         parts = -(-lengths // length)
@@ -18,7 +18,7 @@ def split(bounds: Ints, length: int | None) -> tuple[Ints, Ints]:
         starts = starts.repeat(parts) + done
         lengths = np.minimum(lengths.repeat(parts) - done, length)
     order = (-lengths).argsort(kind="stable")[: np.count_nonzero(lengths)]
-    return starts[order], lengths[order]
+    return np.array([starts, lengths]).T.take(order, axis=0)
 
 
 def packing(real: Array, first: Array, time_major: bool) -> dict[str, Array]:
@@ -30,9 +30,9 @@ def packing(real: Array, first: Array, time_major: bool) -> dict[str, Array]:
     begins = first.copy()
     begins[:, 0] = True
     listing, heads = cells[real], np.flatnonzero(begins[real])
-    starts, lengths = split(np.append(heads, len(listing)), None)
-    laid = np.empty(2 * len(listing), np.int64)
-    lay_out(listing, starts, lengths, int(lengths[0]), True, laid)
+    pieces = split(np.append(heads, len(listing)), None)
+    (starts, lengths), laid = pieces.T, np.empty(2 * len(listing) + len(pieces), np.int64)
+    lay_out(listing, pieces, int(lengths[0]), True, laid)
     index = laid[: len(listing)]
     inverse.ravel()[index] = np.arange(len(index))
     return {

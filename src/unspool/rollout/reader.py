@@ -1,17 +1,18 @@
 """Gathering one minibatch."""
 
+from collections.abc import Hashable, Sequence
 from typing import Literal
 
 import numpy as np
 
-from .. import nested
+from .. import checks, nested
 from ..checks import Array
 from ..kernels.index import NONE, Ints
-from ..kernels.minibatches import Marks, lay_out, mark_steps
+from ..kernels.minibatches import Marks, Pieces, lay_out, mark_steps
 from ..nested import Path, is_under
 from ..sample.sampler import Batch
 from ..schema import Field
-from ..store.outputs import Outputs, Take
+from ..store.outputs import Outputs, Take, pad_values
 from ..store.pipeline import Pipeline, stacking
 from .plan import Plan
 from .store import GrowingStore
@@ -25,7 +26,7 @@ class Part:
     def __init__(
         self,
         store: GrowingStore,
-        names: tuple[str, ...],
+        names: Sequence[str],
         pads: dict[str, Array],
         kind: Literal["steps", "sequences", "state"],
     ) -> None:
@@ -49,7 +50,7 @@ class Part:
             if timed:
                 marks.real_at, marks.first_at = outputs.mask_places[-1], outputs.places["first",]
             steps.append((mark_steps, marks))
-        self._pipeline = Pipeline(steps, outputs, CELLS_AT if timed else NONE)
+        self._pipeline = Pipeline(steps, outputs, CELLS_AT if timed else NONE, scattered=False)
         self.outputs = outputs
         self.rows_per_step = STACKS_AT + frames if frames else 1 + timed
 
@@ -63,13 +64,19 @@ class Reader:
     """Gathers a plan's fields at every step, and its `state` at the first of each piece."""
 
     def __init__(self, store: GrowingStore, plan: Plan) -> None:
-        kind: Literal["steps", "sequences"] = "steps" if plan.by == "steps" else "sequences"
-        self._fields = Part(store, plan.fields, plan.pads, kind)
-        self._state = Part(store, plan.state, plan.pads, "state") if plan.state else None
+        schema, timed = store.readable, plan.by != "steps"
+        state = store.expand(plan.state, "state")
+        names = [name for name in store.expand(plan.fields, "fields") if name not in state]
+        self.names = tuple(names + state)
+        padded = names * timed + [name for name in self.names if schema[name].ragged]
+        pads = pad_values(schema, plan.pad, padded)
+        self._fields = Part(
+            store, names if timed else self.names, pads, "sequences" if timed else "steps"
+        )
+        self._state = Part(store, state, pads, "state") if state and timed else None
         leaves, before = self._fields.outputs.leaves, self._fields.outputs.count
         if self._state:
-            state = self._state.outputs.leaves
-            leaves = {path: before + leaf for path, leaf in state.items()} | leaves
+            leaves = {path: before + i for path, i in self._state.outputs.leaves.items()} | leaves
         self._template = nested.template(leaves)
         self.cell_bytes = sum(self._fields.outputs.sizes)
 
@@ -78,15 +85,28 @@ class Reader:
         return batch
 
     def pieces(
-        self, listing: Ints, starts: Ints, lengths: Ints, steps: int, width: int, time_major: bool
+        self, listing: Ints, pieces: Pieces, steps: int, width: int, time_major: bool
     ) -> Batch:
-        """A row of `width` cells for each range of `listing`. `lengths` fall and total `steps`."""
-        rows = np.empty(steps * self._fields.rows_per_step, np.int64)
-        lay_out(listing, starts, lengths, width, time_major, rows)
-        arrays = self._fields(
-            rows, steps, (width, len(starts)) if time_major else (len(starts), width)
+        """A row of `width` cells for each piece of `listing`. They have `steps` in all."""
+        count, rows = (
+            len(pieces),
+            np.empty(steps * self._fields.rows_per_step + len(pieces), np.int64),
         )
+        lay_out(listing, pieces, width, time_major, rows)
+        arrays = self._fields(rows, steps, (width, count) if time_major else (count, width))
         if self._state:
-            arrays += self._state(listing[starts], len(starts))
+            arrays += self._state(rows[-count:], count)
         batch: Batch = nested.fill(self._template, arrays)
         return batch
+
+
+def reader_key(store: GrowingStore, plan: Plan) -> Hashable:
+    """Plans with equal keys can share a reader."""
+    pad = plan.pad
+    if type(pad) not in (int, float, bool):
+        leaves = nested.leaves({"pad": pad}, lambda *_: False)
+        arrays = [
+            (path, checks.as_array("pad", x)) for path, x in leaves if not isinstance(x, dict)
+        ]
+        pad = tuple([(path, x.shape, *x.ravel().tolist()) for path, x in arrays])
+    return plan.by == "steps", plan.fields, plan.state, pad, store.layout, *store.outdated()

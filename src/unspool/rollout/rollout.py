@@ -149,9 +149,9 @@ class Rollout(Writable):
         in `state` are [B, ...], from each row's first step. `time_major` gives [T, B, ...], and
         `packing` adds indices for torch's packed sequences.
         """
+        plan = make_plan(count, epochs, by, length, state, seed, fields, pad, time_major, packing)
         with self._store.lock:
-            options = count, epochs, by, length, state, seed, fields, pad, time_major, packing
-            return Minibatches(self, self._store, make_plan(self._store, *options))
+            return Minibatches(self, self._store, plan)
 
     def _details(self) -> list[str]:
         return [f"{self.observations:,} observations; memory {format_bytes(self.nbytes)}"]

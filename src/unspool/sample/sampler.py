@@ -3,6 +3,7 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -199,6 +200,7 @@ def checked_seed(seed: int | None) -> int:
     return secrets.randbits(63) if seed is None else checks.integer("seed", seed, 0)
 
 
+@lru_cache
 def key_of(seed: int, *branch: int) -> int:
     """A well-mixed int64, so that neighbouring seeds share no draws."""
     return int(np.random.SeedSequence(seed, spawn_key=branch).generate_state(1, np.uint64)[0]) >> 1

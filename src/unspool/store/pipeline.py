@@ -22,6 +22,7 @@ from .store import Store
 
 CHUNK_SAMPLES, CHUNK_BYTES = 512, 200_000
 SHARED_COST = 400_000  # in bytes of output; a batch gets a thread for each such share
+CACHED_SHARED_COST = 1_500_000
 SAMPLE_COST = 200  # finding a sample costs about as much as copying this many bytes
 _BYTE = np.dtype(np.uint8)
 
@@ -36,9 +37,12 @@ class Pipeline:
     """Runs `steps`, then the gather of `outputs`. Callers hold the store's lock.
 
     With `cells_at`, samples go to the cells listed there, and the other cells are padded.
+    Samples that are not `scattered` over a large store are so quick that fewer threads pay.
     """
 
-    def __init__(self, steps: Steps, outputs: Outputs, cells_at: int = NONE) -> None:
+    def __init__(
+        self, steps: Steps, outputs: Outputs, cells_at: int = NONE, scattered: bool = True
+    ) -> None:
         self._steps = [*steps, (gather, outputs.moves)]
         if cells_at != NONE:
             self._steps.append((pad, outputs.fills()))
@@ -50,6 +54,8 @@ class Pipeline:
             kernels.Work(cells_at=cells_at), share((kernels.Step * len(table))(*table)), self._chunk
         )
         self._address = self._struct.address
+        self._sample_cost = SAMPLE_COST if scattered else 0
+        self._shared_cost = SHARED_COST if scattered else CACHED_SHARED_COST
         self._layout = [
             (field.shape, field.dtype, large, offset)
             for field, large, offset in zip(
@@ -78,7 +84,7 @@ class Pipeline:
             ]
         cells = self._cells
         small = np.empty(cells * self._small, _BYTE)
-        if helpers := (cells * self._bytes + count * SAMPLE_COST) // SHARED_COST:
+        if helpers := (cells * self._bytes + count * self._sample_cost) // self._shared_cost:
             large = self._lend(cells * self._large)
             run(self._address, count, cells, seed, draw, rows, small, large, False)
             job = partial(run_together, self._address, count, self._chunk, np.zeros(2, int))

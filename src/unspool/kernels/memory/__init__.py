@@ -16,16 +16,19 @@ from .intrinsics import (
     lesser,
     load,
     prefetch,
+    records,
     span,
     store,
     variable,
 )
+from .lanes import Lanes, load_lanes, spread, store_lanes, unless
 from .structs import Bytes, Float32, Int32, Span, Struct, share
 
 __all__ = [
     "Bytes",
     "Float32",
     "Int32",
+    "Lanes",
     "Span",
     "Struct",
     "at",
@@ -38,10 +41,15 @@ __all__ = [
     "greater",
     "lesser",
     "load",
+    "load_lanes",
     "point_at",
     "prefetch",
+    "records",
     "share",
     "span",
+    "spread",
     "store",
+    "store_lanes",
+    "unless",
     "variable",
 ]

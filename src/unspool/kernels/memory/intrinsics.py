@@ -52,6 +52,18 @@ def span(typing: Any, array: Any) -> Any:
 
 
 @intrinsic
+def records(typing: Any, cls: Any, array: Any) -> Any:
+    """`records(cls, array)`: the rows of a contiguous array, each as a struct of that class."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view = context.make_array(array)(context, builder, args[1])
+        nbytes, size = builder.mul(view.nitems, view.itemsize), ctypes.sizeof(cls.instance_type.cls)
+        return make_span(builder, view.data, builder.udiv(nbytes, I64(size)))
+
+    return (SpanType(cls.instance_type.cls)(cls, array), generate) if array.layout == "C" else None
+
+
+@intrinsic
 def load(typing: Any, data: Any, offset: Any, scalar: Any) -> Any:
     """`load(data, offset, np.float32)`: the number at a byte offset, aligned or not."""
     kind = scalar.instance_type
