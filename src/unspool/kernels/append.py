@@ -161,9 +161,9 @@ def commit(address: int, all_follow: int, _: int, __: int) -> int:
     ):
         return NO_ROOM
     streams, episodes, packed, flags = writer.streams, index.episodes, index.packed, len(inputs) - 2
-    terminated, truncated, runs = inputs[flags].data, inputs[flags + 1].data, index.runs
+    terminated, truncated, active = inputs[flags].data, inputs[flags + 1].data, writer.active
     for turn in range(writer.count):
-        env = writer.active[turn]
+        env = active[turn]
         stream, ends = streams[env], terminated[env] | truncated[env]
         follows = all_follow != 0 or stream.follows
         if stream.episode == NONE or not follows or episodes[stream.episode].last_run == NONE:
@@ -176,14 +176,19 @@ def commit(address: int, all_follow: int, _: int, __: int) -> int:
             call(writer.put_observation, address, env, 0, 0)
 
         # The step goes into the row of its observation, and the next observation starts a row.
-        episode = episodes[stream.episode]
-        row = runs[episode.last_run].row + runs[episode.last_run].count - 1
+        episode, row, stale = (
+            episodes[stream.episode],
+            stream.row - 1,
+            stream.since < index.stale_before,
+        )
+        if stale:  # a restart may have moved the episode
+            row = index.runs[episode.last_run].row + index.runs[episode.last_run].count - 1
         journal(index, row)
         for i in range(2 * leaves, flags):
             entry = inputs[i]
             column = entry.column
             copy(column.data, row * column.stride, entry.data, env * entry.pitch, entry.pitch)
-        if stream.room == 0 or stream.since < index.stale_before:
+        if stream.room == 0 or stale:
             call(writer.find_room, address, env, episode.length + 1, 0)
         row, run, length, first = stream.row, stream.run, episode.length, episode.first
         warm(packed, row + 1)

@@ -85,8 +85,8 @@ def deal(
 def lay_out(listing: Ints, pieces: Pieces, width: int, time_major: bool, out: Ints) -> None:
     """List the M steps of B pieces in the order of their cells, in [B, width] or [width, B].
 
-    `out[:M]` gets the steps' entries in `listing`, `out[M : 2M]` their cells, and `out[-B:]` each
-    piece's first entry.
+    `out[:M]` gets the steps' entries in `listing`, `out[M : 2M]` their cells, `out[2M : 3M]` the
+    ends of their stretches, and `out[-B:]` each piece's first entry.
     """
     entries, given, listed, count = span(listing), records(Piece, pieces), span(out), len(pieces)
     total, place = 0, 0
@@ -101,6 +101,7 @@ def lay_out(listing: Ints, pieces: Pieces, width: int, time_major: bool, out: In
             for piece in range(live):
                 listed[place + piece] = entries[given[piece].start + t]
                 listed[total + place + piece] = t * count + piece
+                listed[2 * total + place + piece] = place + live
             place += live
     else:
         for piece in range(count):
@@ -108,6 +109,7 @@ def lay_out(listing: Ints, pieces: Pieces, width: int, time_major: bool, out: In
             for t in range(length):
                 listed[place + t] = entries[first + t]
                 listed[total + place + t] = piece * width + t
+                listed[2 * total + place + t] = place + length
             place += length
 
 

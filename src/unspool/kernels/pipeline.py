@@ -23,7 +23,7 @@ class Work(Struct):
 
     count: int
     cells: int
-    cells_at: int  # the place of each sample's cell, rising; NONE if sample i has cell i
+    cells_at: int  # the lists for `cell_of` and `stretch_end`; NONE if sample i has cell i
     seed: int
     draw: int
     rows: Span[int]  # lists of row numbers, the anchors first
@@ -46,6 +46,16 @@ class Pipeline(Struct):
 @inline
 def cell_of(work: Work, sample: int) -> int:
     return sample if work.cells_at == NONE else work.rows[work.cells_at * work.count + sample]
+
+
+@inline
+def stretch_end(work: Work, sample: int) -> int:
+    """The first later sample whose cell may not follow on from the one before."""
+    return (
+        work.count
+        if work.cells_at == NONE
+        else work.rows[(work.cells_at + 1) * work.count + sample]
+    )
 
 
 @helper

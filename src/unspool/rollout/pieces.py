@@ -31,7 +31,7 @@ def packing(real: Array, first: Array, time_major: bool) -> dict[str, Array]:
     begins[:, 0] = True
     listing, heads = cells[real], np.flatnonzero(begins[real])
     pieces = split(np.append(heads, len(listing)), None)
-    (starts, lengths), laid = pieces.T, np.empty(2 * len(listing) + len(pieces), np.int64)
+    (starts, lengths), laid = pieces.T, np.empty(3 * len(listing) + len(pieces), np.int64)
     lay_out(listing, pieces, int(lengths[0]), True, laid)
     index = laid[: len(listing)]
     inverse.ravel()[index] = np.arange(len(index))

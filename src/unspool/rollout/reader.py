@@ -17,7 +17,7 @@ from ..store.pipeline import Pipeline, stacking
 from .plan import Plan
 from .store import GrowingStore
 
-CELLS_AT, STACKS_AT = 1, 2  # a minibatch's lists of rows, after those of its steps
+CELLS_AT, STACKS_AT = 1, 3  # a minibatch's lists of rows, after those of its steps
 
 
 class Part:
@@ -52,7 +52,7 @@ class Part:
             steps.append((mark_steps, marks))
         self._pipeline = Pipeline(steps, outputs, CELLS_AT if timed else NONE, scattered=False)
         self.outputs = outputs
-        self.rows_per_step = STACKS_AT + frames if frames else 1 + timed
+        self.rows_per_step = STACKS_AT + frames if frames else (STACKS_AT if timed else 1)
 
     def __call__(self, rows: Ints, count: int, lead: tuple[int, ...] = ()) -> list[Array]:
         if len(rows) < count * self.rows_per_step:

@@ -34,7 +34,8 @@ class Inputs(Staging):
         self, store: Store, streams: Array, batched: bool, mode: str, stacked: int | None
     ) -> None:
         super().__init__(store, streams, batched, mode, stacked)
-        self.is_flat = self.observed == ["obs"] and self.stepped == ["action", "reward"]
+        is_flat = all(len(path) == 1 for path in store.schema.paths.values())
+        self.flat_extras = tuple(self.stepped[2:]) if is_flat else None
         self.is_numeric = not any(self.coded)
         after = [f"next_{name}" for name in self.observed]
         self._labels = [

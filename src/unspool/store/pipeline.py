@@ -64,7 +64,7 @@ class Pipeline:
         ]
         self.template = outputs.template
         self._decode = outputs.decode if outputs.coded else None
-        self._lead: int | tuple[int, ...] = -1
+        self._lead: int | tuple[int, ...] = -1  # of the last batch, which the next two describe
         self._cells = 0
         self._views: list[tuple[tuple[int, ...], np.dtype[Any], bool, int]] = []
         self._blocks: list[tuple[Array, weakref.ref[Array]]] = []
@@ -77,10 +77,10 @@ class Pipeline:
         `lead` is the shape of the cells, if samples are spread over those.
         """
         if (lead or count) != self._lead:
-            axes = lead or (count,)
-            self._lead, self._cells = lead or count, math.prod(axes)
+            axes, self._lead = lead or (count,), lead or count
+            cells = self._cells = math.prod(axes)
             self._views = [
-                (axes + shape, kind, big, at * self._cells) for shape, kind, big, at in self._layout
+                (axes + shape, kind, big, at * cells) for shape, kind, big, at in self._layout
             ]
         cells = self._cells
         small = np.empty(cells * self._small, _BYTE)

@@ -45,6 +45,7 @@ class Writer(Closing):
         self._inputs: Inputs | None = None  # made by the first call that is stored
         self._address = 0
         self._flat = False  # no nests and no extra fields
+        self._extras: tuple[str, ...] | None = None  # the extra fields, if there are no nests
         self._patience = 1  # calls of plain values until the kernel gets them unconverted
         self._tensors: list[int] = []  # which leaves have been torch tensors
         self._previous: tuple[Any, ...] = ()
@@ -75,7 +76,9 @@ class Writer(Closing):
                 'writer has autoreset="next_step"; make it with autoreset="same_step"'
             )
         if self._flat and not fields:
-            values = (obs, next_obs, action, reward, terminated, truncated)
+            values: tuple[Any, ...] = (obs, next_obs, action, reward, terminated, truncated)
+        elif tuple(fields) == self._extras:
+            values = (obs, next_obs, action, reward, *fields.values(), terminated, truncated)
         else:
             if self._keeper:
                 fields["info"] = self._keeper(info, self._streams["resetting"])
@@ -106,7 +109,7 @@ class Writer(Closing):
 
     def close(self) -> None:
         """Cut the open episodes, and take no more steps."""
-        self._inputs, self._flat, self._previous = None, False, ()
+        self._inputs, self._extras, self._flat, self._previous = None, None, False, ()
         self._release()
 
     def __repr__(self) -> str:
@@ -130,7 +133,8 @@ class Writer(Closing):
             except BaseException:
                 self._inputs, self._patience = None, 1
                 raise
-            self._flat, self._previous = inputs.is_flat, values
+            self._extras = None if self._keeper else inputs.flat_extras
+            self._flat, self._previous = self._extras == (), values
 
     def _plain(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         """The leaves, with arrays that share the memory of the tensors among them."""
