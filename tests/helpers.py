@@ -1,8 +1,20 @@
 """Small builders that the tests share."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 
 import unspool as us
+
+ROOT = Path(__file__).parent.parent
+
+
+def run_page(page):
+    """Run the examples of a page of the docs, and return what they define."""
+    namespace = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), namespace)
+    return namespace
 
 
 def add(buffer, obs, reward=None, end="terminated", **options):

@@ -191,6 +191,7 @@ BAD_CALLS = [
     (lambda w: w.reward([["a"]], [1]), "each id must be hashable"),
     (lambda w: w.act([np.nan, "a"], OBS, [0, 0], value=[0, 0]), "nan"),
     (lambda w: w.act(np.array([0.5, np.nan]), OBS, [0, 0], value=[0, 0]), "nan"),
+    (lambda w: w.act(list(torch.arange(2)), OBS, [0, 0], value=[0, 0]), "hash by identity"),
     (lambda w: w.act(["a", "c"], OBS, [0, 0]), "'value' is missing"),
     (lambda w: w.act(["a", "c"], OBS, [0, 0], value=[[0, 0]]), r"'value'.*got \(1, 2\)"),
     (lambda w: w.act(["a", "c"], OBS, [0, 0.5], value=[0, 0]), "'action'.*cannot hold 0.5"),

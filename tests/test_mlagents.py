@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import contents
+from helpers import ROOT, contents, run_page
 
 import unspool as us
 from unspool.mlagents import BehaviorWriter
@@ -98,6 +98,18 @@ def test_an_unrecorded_decision_or_a_reset_cuts_the_episode():
     writer.cut()
     tick(writer, [(1, 4, 4)])
     assert lives(buffer) == [([0, 1], [1], "cut"), ([2, 3], [3], "cut")]
+
+
+def test_the_loop_in_the_docs_records_an_episode():
+    script = [steps([(1, 0, 0)]), steps(), steps([], [(1, 5, 2, False)])]
+    env = SimpleNamespace(get_steps=lambda name: script[0], set_actions=lambda name, action: None)
+    env.step, buffer = lambda: script.pop(0), us.Buffer(10)
+
+    def policy(decisions):
+        return ActionTuple(discrete=np.ones((len(decisions), 1), np.int32)), decisions.reward
+
+    run_page(ROOT / "docs/agents.md")["collect"](env, "Walker", policy, buffer, 3)
+    assert lives(buffer) == [([0, 5], [2], "terminated")]
 
 
 def test_calls_out_of_order_are_refused():

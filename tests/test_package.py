@@ -4,16 +4,15 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import ROOT, run_page
 
 import unspool as us
 from unspool.kernels.jit import generic_kernel
 from unspool.kernels.memory import copy, span
 
-ROOT = Path(__file__).parent.parent
 PAGES = [
     page
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
@@ -55,9 +54,7 @@ def test_import_loads_no_integration():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_in_the_docs_run(page):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    namespace = {}
-    exec("\n".join(blocks), namespace)
+    namespace = run_page(page)
     assert any(isinstance(value, us.Source) and value.schema for value in namespace.values())
 
 
@@ -76,6 +73,18 @@ def test_her_starts_to_learn():
     assert max(map(int, successes)) >= 50
 
 
+def test_recurrent_ppo_starts_to_learn():
+    output = python("examples/recurrent_ppo.py", "--steps", 70_000)
+    assert max(map(float, re.findall(r"mean return ([\d.]+)", output))) > 100  # random play gets 22
+
+
+def test_multi_agent_ppo_beats_random_play():
+    output = python("examples/multi_agent_ppo.py", "--updates", 25, "--tests", 8)
+    random, trained = map(float, re.findall(r"(?:random|trained): +([\d.]+)", output))
+    assert trained > 2 * random
+
+
 def test_benchmarks_run():
-    output = python("benchmarks/run.py", "train_per", "--peers", "--rounds", 1)
-    assert re.search(r"train_per 64 +\d", output)
+    workloads = "train_per", "gae", "rec", "ppo", "tick"
+    output = python("benchmarks/run.py", *workloads, "--peers", "--rounds", 1)
+    assert all(re.search(rf"^{name} \w+ +\d", output, re.MULTILINE) for name in workloads)

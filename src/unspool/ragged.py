@@ -1,5 +1,6 @@
 """Steps that each hold any number of items."""
 
+import contextlib
 import operator
 from collections.abc import Iterator
 from itertools import pairwise
@@ -71,7 +72,13 @@ def as_ragged(
     if isinstance(value, Ragged) and lead in ((None,), (len(value),)):
         arrays, offsets = [value.values], value.offsets
     else:
-        steps = _steps(label, value, lead)  # Gymnasium's graphs have None for no edges
+        steps = _steps(label, value, lead)
+        if item and set(map(type, steps)) == {np.ndarray}:
+            with contextlib.suppress(TypeError, ValueError):  # the route below converts or explains
+                values = np.concatenate(steps, dtype=item[1], casting="no")
+                if values.shape[1:] == item[0]:
+                    return Ragged(values, offsets_of(list(map(len, steps))))
+        # Gymnasium's graphs have None for no edges.
         arrays = [checks.as_array(label, () if step is None else step) for step in steps]
         if not all(array.ndim for array in arrays):
             raise InputError(f"{label} is ragged, so each step needs a list of items, not a number")

@@ -204,8 +204,7 @@ class AgentWriter(Closing):
         else:
             known, new = np.flatnonzero(slots != NONE), np.flatnonzero(slots == NONE)
             newcomers = [agents[i] for i in new.tolist()]
-            if any(map(operator.ne, newcomers, newcomers)):
-                raise InputError("act: an id must equal itself, which nan does not")
+            _refuse_unmatchable(newcomers)
             successors = [leaf[known] for leaf in values[:leaves]]
             self._prepare("act", staging, slots[known], successors)
             if len(new) > len(self._free):
@@ -291,6 +290,16 @@ class AgentWriter(Closing):
         self._release = weakref.finalize(self, store.abandoned.append, streams)
         self._streams, self._free = streams, [*range(len(streams) - 1, old - 1, -1), *self._free]
         return staging
+
+
+def _refuse_unmatchable(agents: list[Hashable]) -> None:
+    """Refuse ids that would be new each time that they came."""
+    if any(hasattr(kind, "requires_grad") for kind in set(map(type, agents))):
+        raise InputTypeError(
+            "act: tensors hash by identity; give all ids as one tensor, or as ints"
+        )
+    if any(map(operator.ne, agents, agents)):
+        raise InputError("act: an id must equal itself, which nan does not")
 
 
 def _refuse_rows(where: str, /, **values: Any) -> None:
