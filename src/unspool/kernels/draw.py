@@ -7,7 +7,7 @@ from .jit import inline, kernel, stage
 from .memory import Struct, at, lesser, prefetch, span
 from .pipeline import Work
 
-LAG = 24
+LAG = 64  # samples between prefetching a random row and reading it
 MOST_ATTEMPTS = 128
 
 

@@ -51,7 +51,8 @@ class Columns:
             self._view(group, block)
         stride = blocks[0].shape[1]
         self.labels = self.structs[_LABEL]
-        self.packed = Column(share(blocks[0].ravel()), stride, min(stride, LARGEST_PACKED))
+        transition = stride + _lay_out(self._groups[0])[0][_LABEL]  # a row and the next `obs`
+        self.packed = Column(share(blocks[0].ravel()), stride, min(transition, LARGEST_PACKED))
 
     def _view(self, group: dict[str, Field], block: Array) -> None:
         offsets, stride = _lay_out(group)
