@@ -203,3 +203,27 @@ def atari(sizes):
         return {"obs": x["obs"][:, :-1], "next_obs": x["obs"][:, 1:], **scalars}
 
     return _windows(data, sizes, w.STACK + 1, finish)
+
+
+def seq(sizes):
+    return _windows(w.sequences(), sizes, w.WINDOW)
+
+
+def muzero(sizes):
+    span = w.UNROLL + 1
+    ahead = np.arange(span)[:, None] + np.arange(w.TD_STEPS)
+
+    def finish(x):
+        alive = _alive(x["done"])
+        rew, value = x["rew"] * alive, x["value"] * alive
+        returns = rew[:, ahead] @ w.GAMMA ** jnp.arange(w.TD_STEPS)
+        return {
+            "obs": x["obs"][:, 0],
+            "act": (x["act"] * alive)[:, : w.UNROLL],
+            "rew": rew[:, : w.UNROLL],
+            "value": returns + w.GAMMA**w.TD_STEPS * value[:, w.TD_STEPS :],
+            "policy": x["policy"][:, :span] * alive[:, :span, None],
+            "mask": alive[:, :span],
+        }
+
+    return _windows(w.games(), sizes, span + w.TD_STEPS, finish)

@@ -17,6 +17,7 @@ from torchrl.data import (
     LazyTensorStorage,
     PrioritizedReplayBuffer,
     ReplayBuffer,
+    SliceSampler,
 )
 from torchrl.objectives.value.functional import vec_generalized_advantage_estimate
 
@@ -107,3 +108,14 @@ def gae(sizes):
         return partial(vec_generalized_advantage_estimate, *arguments)
 
     return {size: estimator(size) for size in sizes}
+
+
+def seq(sizes):
+    """cache_values=True; the cache is rebuilt after each write, which is not timed."""
+    sampler = SliceSampler(
+        slice_len=w.WINDOW, end_key="done", truncated_key=None, cache_values=True
+    )
+    data = w.sequences()
+    data["done"] = data["done"][:, None]
+    buffer = _filled(data, sampler=sampler)
+    return {n: partial(buffer.sample, n * w.WINDOW) for n in sizes}

@@ -199,3 +199,35 @@ def tick(sizes):
         return once
 
     return {n: ticker(n) for n in sizes}
+
+
+def recorded(data):
+    """A buffer of episodes that have no final observations."""
+    fields = {{"act": "action", "rew": "reward"}.get(key, key): data[key] for key in data}
+    buffer = us.Buffer(len(data["done"]))
+    for start, stop in zip(*w.episode_bounds(fields.pop("done")), strict=True):
+        episode = {name: array[start:stop] for name, array in fields.items()}
+        buffer.add_episode(episode, end="terminated", final_obs=False)
+    return buffer
+
+
+def seq(sizes):
+    return _samplers(us.Windows(recorded(w.sequences()), range(w.WINDOW), seed=0), sizes)
+
+
+def muzero(sizes):
+    options = {"steps": w.UNROLL, "n_step": w.TD_STEPS, "gamma": w.GAMMA, "num_actions": w.MOVES}
+    return _samplers(us.Unroll(recorded(w.games()), **options, seed=0), sizes)
+
+
+def collate(sizes, convert=np.asarray):
+    def samples(n):
+        return [{key: convert(x) for key, x in sample.items()} for sample in w.ragged_samples(n)]
+
+    return {n: partial(us.collate, samples(n)) for n in sizes}
+
+
+def collate__tensors(sizes):
+    import torch
+
+    return collate(sizes, torch.from_numpy)

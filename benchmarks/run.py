@@ -22,10 +22,13 @@ TARGETS = {
     "train_per": (3, 3),
     "gae": (4,) * 5 + (3,) * 5,
     "rec": (6,) * 4,
+    "seq": (2,),
+    "muzero": (2,),
+    "collate": (6,),
     "ppo": (3,) * 3,
     "tick": (None, None),  # no peer has it
 }
-USUAL_WIDTH, OWN_WIDTH = 17, ("atari", "gae", "rec")
+USUAL_WIDTH, OWN_WIDTH = 17, ("atari", "gae", "rec", "seq", "muzero", "collate")
 PEERS = sorted(path.stem.removeprefix("peer_") for path in Path(__file__).parent.glob("peer_*.py"))
 
 

@@ -25,6 +25,9 @@ SIZES = {
     "rec": (4, 18, 64, 256),  # environments in an epoch of recurrent minibatches
     "ppo": ("128x8", "128x64", "24x4096"),  # collect, take advantages, and read the epochs
     "tick": (1, 1000),  # agents that act and are rewarded
+    "seq": (64,),  # windows per batch
+    "muzero": (1024,),
+    "collate": (64,),  # samples per batch
 }
 
 OBS, ACT = int(os.environ.get("BENCH_WIDTH", "17")), 6
@@ -36,6 +39,8 @@ REC_STEPS, REC_OBS, REC_STATE, STATES = 128, 64, 256, ("pi_h", "pi_c", "vf_h", "
 ALPHA, BETA = 0.6, 0.4
 ATARI_CAPACITY, FRAME, STACK = 100_000, (84, 84), 4
 HER_OBS, HER_GOAL, HER_ACT, HER_HORIZON, HER_K = OBS + 8, 3, 4, 50, 4
+SEQ_CAPACITY, SEQ_OBS, WINDOW = 500_000, 64, 80
+MUZERO_CAPACITY, BOARD, MOVES, UNROLL, TD_STEPS = 200_000, (9, 9, 6), 82, 5, 10
 ADD_CYCLE = 200  # an add benchmark cycles through this many prepared steps
 
 
@@ -164,6 +169,38 @@ def recurrent_rollout(envs):
     data.update(obs=floats(REC_STEPS + 1, envs, REC_OBS), act=floats(*shape, ACT))
     data["done"] = floats(*shape, seed=8) < 1 / 30
     return data
+
+
+def sequences():
+    data = transitions(SEQ_CAPACITY, SEQ_OBS)
+    del data["next_obs"]
+    return data
+
+
+def games(steps=MUZERO_CAPACITY):
+    """Back-to-back 9x9 board games of 40 to 160 moves."""
+    return {
+        "obs": floats(steps, *BOARD),
+        "act": np.random.default_rng(9).integers(MOVES, size=steps, dtype=np.int32),
+        "rew": floats(steps, seed=10),
+        "value": floats(steps, seed=11),
+        "policy": floats(steps, MOVES, seed=12),
+        "done": episode_ends(steps, 40, 160),
+    }
+
+
+def ragged_samples(count):
+    """Dicts of five arrays, 10 to 100 steps long."""
+    return [
+        {
+            "obs": floats(n, 64),
+            "act": floats(n, ACT),
+            "rew": floats(n),
+            "done": np.arange(n) == n - 1,
+            "time": np.arange(n),
+        }
+        for n in np.random.default_rng(13).integers(10, 101, count)
+    ]
 
 
 def drain(batches):

@@ -84,7 +84,18 @@ def test_multi_agent_ppo_beats_random_play():
     assert trained > 2 * random
 
 
+def test_muzero_starts_to_learn_tic_tac_toe():
+    output = python("examples/muzero.py", "--rounds", 1_000, "--tests", 100)
+    first, second = map(float, re.findall(r"([\d.]+)% as", output)[-2:])
+    assert first + second < 30  # random play loses 29% and 58%
+
+
+def test_muzero_trains_on_go_at_batch_2048():
+    output = python("examples/muzero.py", *["--game", "go", "--batch", "2048", "--rounds", "3", "--tests", "0"])
+    assert re.search(r"3 updates .* loss \d", output)
+
+
 def test_benchmarks_run():
-    workloads = "train_per", "gae", "rec", "ppo", "tick"
+    workloads = "train_per", "gae", "rec", "ppo", "tick", "seq", "muzero", "collate"
     output = python("benchmarks/run.py", *workloads, "--peers", "--rounds", 1)
     assert all(re.search(rf"^{name} \w+ +\d", output, re.MULTILINE) for name in workloads)

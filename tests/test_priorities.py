@@ -50,7 +50,7 @@ def test_total_does_not_drift():
     replay = prioritized([1, 0])
     replay.update_priorities([1], [1e8])
     replay.update_priorities([1], [0])
-    assert replay._ready[2].sums[:8].sum() == 1
+    assert replay._ready[1].sums[:8].sum() == 1
     assert shares(replay).tolist() == [1]
 
 

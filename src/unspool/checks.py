@@ -3,7 +3,8 @@
 import math
 import numbers
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,12 @@ def as_array(label: str, value: Any) -> Array:
     return array
 
 
+def as_numbers(label: str, value: Any) -> Array:
+    if (array := as_array(label, value)).dtype == TEXT:
+        raise InputTypeError(f"{label} must hold numbers, got text")
+    return array
+
+
 def cast(label: str, array: Array, dtype: np.dtype[Any]) -> Array:
     """`array` as `dtype`, if that changes no value. Rounding float64 to float32 is fine."""
     if array.dtype == dtype:
@@ -138,6 +145,26 @@ def integers(label: str, value: Any) -> NDArray[np.int64]:
     if array.dtype == np.uint64 and array.size and array.max() >= 2**63:
         raise InputError(f"{label} must fit int64, got {array.max()}")
     return array.astype(np.int64, order="C")
+
+
+def paired(episode: Any, step: Any) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The arguments of `at`, both [B]."""
+    episodes, steps = np.atleast_1d(integers("episode", episode), integers("step", step))
+    if episodes.ndim != 1 or episodes.shape != steps.shape:
+        raise InputError(
+            f"episode and step must be 1-D and of one length, got {episodes.shape} "
+            f"and {steps.shape}"
+        )
+    return episodes, steps
+
+
+@contextmanager
+def needing_extra(name: str) -> Iterator[None]:
+    """Name the extra that brings a module whose import fails."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f'{error}; install the extra "unspool[{name}]"') from error
 
 
 def same_bytes(left: Array, right: Array) -> bool:

@@ -14,6 +14,7 @@ from .errors import FieldError, InputTypeError
 Path = tuple[str | int, ...]
 # Dicts and tuples whose leaves are positions in a list.
 Template = dict[str, Any] | tuple[Any, ...]
+DEEPEST = 32
 
 
 def name_of(path: Path) -> str:
@@ -49,8 +50,8 @@ def _key(parent: Path, key: Any) -> str:
 
 
 def _walk(path: Path, value: Any, is_leaf: Callable[[Path, Any], bool]) -> Iterator[Any]:
-    if len(path) > 32:
-        raise FieldError(f"field {path[0]!r} is nested more than 32 deep")
+    if len(path) > DEEPEST:
+        raise FieldError(f"field {path[0]!r} is nested more than {DEEPEST} deep")
     if is_leaf(path, value) or not isinstance(value, Mapping | tuple) or not value:
         yield path, value
     elif isinstance(value, tuple):
@@ -105,6 +106,14 @@ def fill(shape: Template, values: Sequence[Any]) -> Any:
     if type(shape) is dict:
         return {k: values[c] if type(c) is int else fill(c, values) for k, c in shape.items()}
     return tuple([values[c] if type(c) is int else fill(c, values) for c in shape])  # type: ignore[arg-type]
+
+
+def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+    if isinstance(nest, dict):
+        return {key: map_leaves(function, value) for key, value in nest.items()}
+    return (
+        tuple(map_leaves(function, x) for x in nest) if isinstance(nest, tuple) else function(nest)
+    )
 
 
 def order(shape: Template | int) -> list[int]:

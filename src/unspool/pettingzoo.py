@@ -4,17 +4,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from . import nested
+from . import checks, nested
 from .errors import FieldError, InputTypeError
 from .store.agents import AgentWriter, End
 from .store.writable import Writable
 
-try:
+with checks.needing_extra("pettingzoo"):
     from pettingzoo import AECEnv, ParallelEnv
     from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
-except ModuleNotFoundError as error:
-    error.add_note('install it with the extra "unspool[pettingzoo]"')
-    raise
 
 Stores = Writable | Callable[[Any], Writable | None]
 ByAgent = Mapping[Any, Any]

@@ -28,6 +28,8 @@ RESERVED = frozenset(
         "source",
         "first",
         "packing",
+        "lengths",
+        "padding",
     ]
 )
 MOST_AXES = 32

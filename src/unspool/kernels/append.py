@@ -14,7 +14,7 @@ from .intake import (
     admit,
     inspect,
 )
-from .jit import generic_kernel, inline, kernel, stage
+from .jit import generic_kernel, helper, inline, kernel, stage
 from .memory import (
     at,
     call,
@@ -55,6 +55,13 @@ def submit(address: int, count: int) -> int:
 def most_rows(writer: Writer) -> int:
     """How many rows, and so runs, one call can need."""
     return writer.count * (writer.frames + 1)
+
+
+@helper
+def end_episode(index: Index, slot: int, end: int) -> None:
+    if index.episodes[slot].last_run != NONE:
+        journal(index, ~slot)
+    close_episode(index, slot, end)
 
 
 @stage
@@ -171,7 +178,7 @@ def commit(address: int, all_follow: int, _: int, __: int) -> int:
             if filler:
                 continue
             if not follows and stream.episode != NONE:
-                close_episode(index, stream.episode, variable(CUT))
+                end_episode(index, stream.episode, variable(CUT))
                 stream.episode = NONE
             call(writer.put_observation, address, env, 0, 0)
 
@@ -202,7 +209,7 @@ def commit(address: int, all_follow: int, _: int, __: int) -> int:
             newest = (env + 1) * entry.pitch - column.size
             copy(column.data, row * column.stride, source, newest, column.size)
         if ends:
-            close_episode(index, stream.episode, TERMINATED if terminated[env] else TRUNCATED)
+            end_episode(index, stream.episode, TERMINATED if terminated[env] else TRUNCATED)
             stream.episode, stream.resetting = NONE, writer.mode == NEXT_STEP
     index.version += 1
     return STORED
@@ -216,6 +223,6 @@ def cut(address: int) -> None:
     for env in range(len(writer.streams)):
         stream = writer.streams[env]
         if stream.episode != NONE:
-            close_episode(index, stream.episode, CUT)
+            end_episode(index, stream.episode, CUT)
         stream.episode, stream.resetting = NONE, False
     index.version += 1

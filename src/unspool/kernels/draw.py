@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .index import NONE, Index, Ints, is_anchor, label_of, seek, warm
+from .anchors import Rule, anchors_start, anchors_stop, is_anchor
+from .index import NONE, Index, Ints, label_of, seek, warm
 from .jit import inline, kernel, stage
 from .memory import Struct, at, lesser, prefetch, span
 from .pipeline import Work
@@ -28,7 +29,7 @@ def draw_key(seed: int, draw: int) -> int:
 
 class Uniform(Struct):
     index: int
-    history: int
+    rule: Rule
 
 
 @stage
@@ -36,7 +37,7 @@ def pick_uniform(address: int, work_address: int, start: int, stop: int) -> int:
     """Draw uniform anchors, by drawing rows until each is one. Fails if anchors are too rare."""
     job, work = at(Uniform, address), at(Work, work_address)
     index, rows, key = at(Index, job.index), work.rows, draw_key(work.seed, work.draw)
-    history = job.history
+    rule = job.rule
     reserved = float(lesser(index.issued, index.capacity))
     for attempt in range(MOST_ATTEMPTS):
         # A row is drawn and prefetched, and tested a few turns later. NONE awaits another draw.
@@ -50,25 +51,54 @@ def pick_uniform(address: int, work_address: int, start: int, stop: int) -> int:
                 prefetch(index.runs, label_of(index.labels, NONE - 1 - rows[i - LAG // 2]))
             if i - LAG >= start and rows[i - LAG] < NONE:
                 row = rows[i - LAG] = NONE - 1 - rows[i - LAG]
-                if not is_anchor(index, row, history):
+                if not is_anchor(index, row, rule):
                     rows[i - LAG], rejected = NONE, True
         if not rejected:
             return 0
     return 1
 
 
+@stage
+def pick_by_episode(address: int, work_address: int, start: int, stop: int) -> int:
+    """Draw slots until each has anchors, and then one of those. Fails if such slots are rare."""
+    job, work = at(Uniform, address), at(Work, work_address)
+    index, key = at(Index, job.index), draw_key(work.seed, work.draw)
+    for i in range(start, stop):
+        low = high = attempt = 0
+        episode = index.episodes[0]
+        while high <= low or not episode.serial:
+            attempt += 1
+            if attempt > MOST_ATTEMPTS:
+                return 1
+            episode = index.episodes[int(uniform(key, attempt << 40 | i) * len(index.episodes))]
+            low, high = anchors_start(index, episode, job.rule), anchors_stop(episode, job.rule)
+        work.rows[i] = seek(index, episode.first_run, low + int(uniform(key, i) * (high - low)))
+    return 0
+
+
 @kernel
 def pick_ranked(
-    address: int, slots: Ints, starts: Ints, totals: Ints, seed: int, draw: int, rows: Ints
+    address: int,
+    slots: Ints,
+    starts: Ints,
+    totals: Ints,
+    by_episode: bool,
+    seed: int,
+    draw: int,
+    rows: Ints,
 ) -> None:
     """Fill `rows` [B] with uniform anchors of some episodes, by drawing their ranks.
 
-    `starts` [E] are first anchor steps, and `totals` [E + 1] count the anchors before each.
+    `starts` [E] are first anchor steps, and `totals` [E + 1] count the anchors before each. With
+    `by_episode`, episodes are equally likely; each must have anchors.
     """
     index, out, before, key = at(Index, address), span(rows), span(totals), draw_key(seed, draw)
     for i in range(len(out)):
         rank = int(uniform(key, i) * before[len(slots)])
         low, size = 0, len(slots)
+        if by_episode:
+            low, size = int(uniform(key, 1 << 40 | i) * size), 1
+            rank = before[low] + int(uniform(key, i) * (before[low + 1] - before[low]))
         while size > 1:
             half = size >> 1
             low += half * (before[low + half] <= rank)

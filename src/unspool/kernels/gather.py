@@ -3,7 +3,7 @@
 import numpy as np
 
 from .index import AHEAD, Column
-from .jit import stage
+from .jit import inline, stage
 from .memory import Bytes, Span, Struct, at, clear, copy, lesser, load, prefetch, store
 from .pipeline import Work, cell_of, stretch_end
 
@@ -70,10 +70,31 @@ class Fill(Struct):
     size: int
     out_at: int
     large: bool
+    mask_at: int  # for `blank`: a [count, width] output
+    width: int
 
 
 class Fills(Struct):
     fills: Span[Fill]
+
+
+@inline
+def repeat(out: Bytes, to: int, pattern: Bytes, size: int) -> None:
+    """Fill `size` bytes with copies of a pattern, or with zeros if that is empty."""
+    done = len(pattern)
+    if done == 0 or size == 0:
+        clear(out, to, size)
+        return
+    copy(out, to, pattern, 0, done)
+    while done < size:
+        copy(out, to + done, out, to, lesser(done, size - done))
+        done *= 2
+
+
+@inline
+def fill_cells(work: Work, fill: Fill, first: int, count: int) -> None:
+    out, to = work.large if fill.large else work.small, fill.out_at * work.cells + first * fill.size
+    repeat(out, to, fill.pattern, count * fill.size)
 
 
 @stage
@@ -86,15 +107,22 @@ def pad(address: int, work_address: int, start: int, stop: int) -> int:
         gap = (work.cells if is_last else cell_of(work, sample)) - first
         sample = stop + 1 if is_last else stretch_end(work, sample)
         for f in range(len(fills) if gap else 0):
-            fill = fills[f]
-            out, size = work.large if fill.large else work.small, fill.size
-            to = fill.out_at * work.cells + first * size
-            if len(fill.pattern) == 0:
-                clear(out, to, gap * size)
-                continue
-            copy(out, to, fill.pattern, 0, size)
-            done = size
-            while done < gap * size:
-                copy(out, to + done, out, to, lesser(done, gap * size - done))
-                done *= 2
+            fill_cells(work, fills[f], first, gap)
+    return 0
+
+
+@stage
+def blank(address: int, work_address: int, start: int, stop: int) -> int:
+    """Fill the cells of some samples that their masks say are not real."""
+    fills, work = at(Fills, address).fills, at(Work, work_address)
+    for f in range(len(fills)):
+        fill = fills[f]
+        mask_at, cell, end = fill.mask_at * work.cells, start * fill.width, stop * fill.width
+        while cell < end:
+            first = cell
+            while cell < end and not work.small[mask_at + cell]:
+                cell += 1
+            if cell > first:
+                fill_cells(work, fill, first, cell - first)
+            cell += 1
     return 0

@@ -9,12 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .jit import helper, inline, kernel
-from .memory import Bytes, Int32, Span, Struct, at, greater, lesser, load, prefetch, span, variable
+from .memory import (
+    Bytes,
+    Int32,
+    Span,
+    Struct,
+    at,
+    dtype_code,
+    greater,
+    lesser,
+    load,
+    prefetch,
+    span,
+    variable,
+)
 
 Ints = NDArray[np.int64]
 
 OPEN, TERMINATED, TRUNCATED, CUT = range(4)
 NONE = -1  # no run, episode or row
+FLOAT32, FLOAT64, INT64 = dtype_code(np.float32), dtype_code(np.float64), dtype_code(np.int64)
 AHEAD = 24  # how many samples before its use a row is prefetched
 
 
@@ -24,6 +38,7 @@ class Column(Struct):
     data: Bytes
     stride: int
     size: int
+    kind: int  # a dtype code
 
 
 class Run(Struct):
@@ -72,7 +87,7 @@ class Index(Struct):
     episodes: Span[Episode]
     free_episode: int
     spare_episodes: int
-    journal: Span[Int32]  # a ring of the rows that became steps; empty until a sampler asks
+    journal: Span[Int32]  # a ring of what samplers must catch up on; empty until one asks
     journalled: int
 
 
@@ -120,48 +135,43 @@ def id_of(row: int, lap_start: int, head: int, capacity: int) -> int:
 
 
 @inline
-def anchors_start(index: Index, episode: Episode, history: int) -> int:
-    """The first step whose `history` earlier frames are stored, or never were."""
-    return episode.first + greater(history - index.history, 0) if episode.first else 0
-
-
-@inline
-def anchors_stop(episode: Episode) -> int:
-    """One past the last step that is a transition."""
-    return episode.length - (0 if episode.final_obs or episode.end == TERMINATED else 1)
-
-
-@inline
-def is_anchor(index: Index, row: int, history: int) -> bool:
-    run = index.runs[label_of(index.labels, row)]
-    offset = row - run.row
-    if greater(history, index.history) <= offset < run.count - 1:
-        return True  # all that it needs is in its run, so the episode can stay out of the cache
-    if not 0 <= offset < run.count:
-        return False
-    episode = index.episodes[run.episode]
-    return anchors_start(index, episode, history) <= run.step + offset < anchors_stop(episode)
-
-
-@kernel
-def anchor_ranges(address: int, history: int, slots: Ints, starts: Ints, counts: Ints) -> None:
-    """The first anchor step and the number of anchors of each episode in `slots`. All are [E]."""
-    index = at(Index, address)
-    for i in range(len(slots)):
-        episode = index.episodes[span(slots)[i]]
-        start = span(starts)[i] = anchors_start(index, episode, history)
-        span(counts)[i] = greater(anchors_stop(episode) - start, 0)
+def number_at(column: Column, row: int) -> float:
+    """A row of a column of single numbers, other than float16."""
+    data, place, kind = column.data, row * column.stride, column.kind
+    if kind == FLOAT32:
+        return load(data, place, np.float32)
+    if kind == FLOAT64:
+        return load(data, place, np.float64)
+    if column.size == 8:
+        return load(data, place, np.int64)
+    whole = 0
+    for byte in range(column.size):
+        whole |= data[place + byte] << 8 * byte
+    is_negative = kind == INT64 - 8 + column.size and whole >> (8 * column.size - 1)
+    return whole - (1 << 8 * column.size) if is_negative else whole
 
 
 @helper
-def seek(index: Index, slot: int, step: int) -> int:
-    """The row of a stored step, searching back from the run in `slot`, in O(log^2) hops."""
+def run_at(index: Index, slot: int, step: int) -> int:
+    """The slot of the run that has a stored step, from any of its episode's, in O(log^2) hops."""
     runs = index.runs
-    run = runs[slot]
-    while run.step > step:
-        shallowest = runs[index.episodes[run.episode].first_run].depth
-        far = run.depth & (run.depth - 1) >= shallowest and runs[run.jump].step > step
-        run = runs[run.jump if far else run.previous]
+    episode = index.episodes[runs[slot].episode]
+    if step >= runs[slot].step + runs[slot].count:
+        slot = runs[slot].next
+        slot = episode.last_run if step >= runs[slot].step + runs[slot].count else slot
+    while runs[slot].step > step:
+        run = runs[slot]
+        far = run.depth & (run.depth - 1) >= runs[episode.first_run].depth
+        slot = run.jump if far and runs[run.jump].step > step else run.previous
+    return slot
+
+
+@inline
+def seek(index: Index, slot: int, step: int) -> int:
+    """The row of a stored step of the episode that has the run in `slot`."""
+    run = index.runs[slot]
+    if not 0 <= step - run.step < run.count:
+        run = index.runs[run_at(index, slot, step)]
     return run.row + step - run.step
 
 
@@ -195,29 +205,3 @@ def ids_of_rows(address: int, rows: Ints) -> None:
     lap_start, head = lap_of(index)
     for i in range(len(out)):
         out[i] = id_of(out[i], lap_start, head, index.capacity)
-
-
-@kernel
-def rows_of_ids(address: int, ids: Ints, history: int) -> int:
-    """Replace each of `ids` [N] by its row, or by NONE if it is -1 or evicted.
-
-    With `history` at 0 or more, steps that are not anchors become NONE too. Returns the place
-    of the first id that no step can have had, or NONE.
-    """
-    index, out = at(Index, address), span(ids)
-    lap_start, head = lap_of(index)
-    for i in range(len(out)):
-        if not -1 <= out[i] < head:
-            return i
-        row = NONE
-        if out[i] >= greater(head - index.capacity, index.base):
-            row = out[i] - lap_start + (index.capacity if out[i] < lap_start else 0)
-            if not is_anchor(index, row, greater(history, 0)):
-                if run_of(index, row) == NONE:
-                    return i
-                run = live_run(index, row)
-                if not 0 <= run.step + row - run.row < index.episodes[run.episode].length:
-                    return i
-                row = row if history == NONE else NONE
-        out[i] = row
-    return NONE

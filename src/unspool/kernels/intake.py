@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from .index import NONE, Column
+from .index import FLOAT32, FLOAT64, INT64, NONE, Column
 from .jit import helper
 from .memory import (
     Bytes,
     Int32,
     Span,
     Struct,
-    dtype_code,
     equal,
     load,
     store,
@@ -26,8 +25,6 @@ CUTS = 4  # an observation does not follow on, maybe as the environment overwrot
 FINALS = 8  # an episode ended in same-step mode, so its final observation is needed
 BROKEN_STACK = 16
 NO_ROOM = 32  # the index must grow, or has grown
-
-FLOAT32, FLOAT64, INT64 = dtype_code(np.float32), dtype_code(np.float64), dtype_code(np.int64)
 
 
 class Input(Struct):

@@ -8,8 +8,9 @@ alone: a draw that lands on a row that is no longer an anchor clears that leaf a
 import numpy as np
 from numpy.typing import NDArray
 
+from .anchors import NEVER, Rule, anchors_start, anchors_stop, is_anchor
 from .draw import LAG, draw_key, uniform
-from .index import NONE, Index, Ints, is_anchor, live_run, warm
+from .index import NONE, Index, Ints, live_run, run_of, seek, warm
 from .jit import helper, inline, kernel
 from .memory import Span, Struct, at, greater, lesser, prefetch, span, variable
 
@@ -18,7 +19,7 @@ LEAST_MASS = 1e-300  # keeps a priority of 0 apart from an empty leaf, and weigh
 
 class Tree(Struct):
     index: int
-    history: int
+    rule: Rule
     chosen: Span[int]  # for a view, the serial of each chosen episode by slot; else empty
     sums: Span[float]
     leaves: int  # the node of row 0
@@ -65,28 +66,56 @@ def repair_all(address: int) -> None:
     repair(tree, tree.leaves)
 
 
+@helper
+def renew(tree: Tree, row: int, fresh: float, count: int) -> int:
+    """Give a row the mass `fresh` if it is an anchor. `count` leaves await repair; returns that."""
+    index = at(Index, tree.index)
+    wanted = is_anchor(index, row, tree.rule)
+    if wanted and len(tree.chosen):
+        slot = live_run(index, row).episode
+        wanted = slot < len(tree.chosen) and tree.chosen[slot] == index.episodes[slot].serial
+    tree.sums[tree.leaves + row] = fresh if wanted else 0.0
+    tree.nodes[count] = tree.leaves + row
+    if count + 1 < len(tree.nodes):
+        return count + 1
+    repair(tree, count + 1)
+    return 0
+
+
 @kernel
 def catch_up(address: int) -> None:
-    """Give the largest priority so far to the steps written since the last call."""
+    """Give the largest priority so far to the steps that became anchors since the last call.
+
+    A step can become one later than it is written: when others follow, or its episode ends.
+    """
     tree = at(Tree, address)
-    index = at(Index, tree.index)
+    index, rule = at(Index, tree.index), tree.rule
     # A step is evicted before the journal, of twice the capacity, comes round to it.
     start, stop = greater(tree.seen, index.journalled - len(index.journal)), index.journalled
     if tree.seen == NONE:
         start, stop = 0, lesser(index.issued, index.capacity)
-    fresh, count = mass(tree, tree.largest), variable(0)
-    for entry in range(start, stop):
-        row = entry if tree.seen == NONE else index.journal[entry & (len(index.journal) - 1)]
-        wanted = is_anchor(index, row, tree.history)
-        if wanted and len(tree.chosen):
-            slot = live_run(index, row).episode
-            wanted = slot < len(tree.chosen) and tree.chosen[slot] == index.episodes[slot].serial
-        tree.sums[tree.leaves + row] = fresh if wanted else 0.0
-        tree.nodes[count] = tree.leaves + row
-        count += 1
-        if count == len(tree.nodes) or entry == stop - 1:
-            repair(tree, count)
-            count = variable(0)
+    fresh, count, lag = (
+        mass(tree, tree.largest),
+        variable(0),
+        greater(rule.ahead, rule.obs_ahead - 1),
+    )
+    for place in range(start, stop):
+        entry = place if tree.seen == NONE else index.journal[place & (len(index.journal) - 1)]
+        if entry >= 0:
+            count = renew(tree, entry, fresh, count)
+        if entry >= 0 and lag and not rule.ended and run_of(index, entry) != NONE:
+            run = live_run(index, entry)
+            episode, low = index.episodes[run.episode], run.step + entry - run.row - lag
+            high = low + 1
+        elif entry < 0 and rule.ended and index.episodes[~entry].serial:
+            episode, low, high = index.episodes[~entry], 0, NEVER
+        else:
+            continue
+        low = greater(low, anchors_start(index, episode, rule))
+        for step in range(low, lesser(high, anchors_stop(episode, rule))):
+            count = renew(tree, seek(index, episode.last_run, step), fresh, count)
+    if count:
+        repair(tree, count)
     tree.seen = index.journalled
 
 
@@ -130,7 +159,7 @@ def pick_prioritized(address: int, seed: int, draw: int, rows: Ints) -> bool:
             warm(index.packed, nodes[lesser(i + LAG, count - 1)] - leaves)
             if i < 0 or sums[nodes[i]] == 0:
                 continue
-            if is_anchor(index, nodes[i] - leaves, tree.history):
+            if is_anchor(index, nodes[i] - leaves, tree.rule):
                 out[found] = nodes[i] - leaves
                 found += 1
             else:

@@ -118,10 +118,10 @@ def claim(index: Index, slot: int, row: int) -> None:
 
 
 @inline
-def journal(index: Index, row: int) -> None:
-    """Tell samplers that a row has become a step."""
+def journal(index: Index, entry: int) -> None:
+    """Tell samplers that a row has become a step, or that the episode in slot `~entry` ended."""
     if len(index.journal):
-        index.journal[index.journalled & (len(index.journal) - 1)] = row
+        index.journal[index.journalled & (len(index.journal) - 1)] = entry
         index.journalled += 1
 
 

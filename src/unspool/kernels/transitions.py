@@ -2,15 +2,17 @@
 
 import numpy as np
 
+from .anchors import Rule, anchors_stop
 from .index import (
     AHEAD,
+    FLOAT32,
     NONE,
     TERMINATED,
     Column,
     Index,
-    anchors_stop,
     id_of,
     lap_of,
+    number_at,
     run_of,
     seek,
 )
@@ -29,7 +31,8 @@ class Relabelled(Struct):
 
 class Returns(Struct):
     index: int
-    reward: Column  # float32 or float64
+    rule: Rule
+    reward: Column
     n_step: int
     gamma: float
     id_at: int  # places of outputs
@@ -49,7 +52,7 @@ def follow(address: int, work_address: int, start: int, stop: int) -> int:
     job, work = at(Returns, address), at(Work, work_address)
     index, rows, out, count = at(Index, job.index), work.rows, work.small, work.count
     labels, label_stride, runs = index.labels.data, index.labels.stride, index.runs
-    data, stride, wide = job.reward.data, job.reward.stride, job.reward.size == 8
+    data, stride, usual = job.reward.data, job.reward.stride, job.reward.kind == FLOAT32
     (lap_start, head), capacity, n_step, gamma = (
         lap_of(index),
         index.capacity,
@@ -74,7 +77,7 @@ def follow(address: int, work_address: int, start: int, stop: int) -> int:
         if steps >= left:
             episode = index.episodes[run.episode]
             step = run.step + row - run.row
-            steps = lesser(steps, anchors_stop(episode) - step)
+            steps = lesser(steps, anchors_stop(episode, job.rule) - step)
             if episode.end == TERMINATED:
                 terminal = episode.length - step
         total, discount, ended, k = 0.0, 1.0, False, 0
@@ -83,10 +86,10 @@ def follow(address: int, work_address: int, start: int, stop: int) -> int:
             if new != NONE:
                 total += discount * changes.rewards[new + k]
                 ended = changes.endings[new + k] if len(changes.endings) else ended
-            elif wide:
-                total += discount * load(data, row * stride, np.float64)
-            else:
+            elif usual:
                 total += discount * load(data, row * stride, np.float32)
+            else:
+                total += discount * number_at(job.reward, row)
             discount *= gamma
             k += 1
             if left > 0:
@@ -104,27 +107,33 @@ def follow(address: int, work_address: int, start: int, stop: int) -> int:
 class Stacks(Struct):
     index: int
     frames: int
-    rows_at: int  # [count] newest frames
-    stacks_at: int  # [count, frames] rows to fill
-    mask_at: int  # [cells, frames] output: the frames of step 0 and later
+    rows_at: int  # [count, width] newest frames
+    stacks_at: int  # [count, width, frames] rows to fill
+    mask_at: int  # [cells, width, frames] output: the frames of step 0 and later
+    width: int
+    real_at: int  # [cells, width] output that marks stacks that are not padding, or NONE
 
 
 @stage
 def stack_rows(address: int, work_address: int, start: int, stop: int) -> int:
     """Expand rows to those of their stacks. An episode's first row stands in for earlier ones."""
     job, work = at(Stacks, address), at(Work, work_address)
-    index, rows, frames, count = at(Index, job.index), work.rows, job.frames, work.count
-    for i in range(start, stop):
-        row = rows[job.rows_at * count + i]
+    index, rows, frames, width = at(Index, job.index), work.rows, job.frames, job.width
+    for i in range(start * width, stop * width):
+        row, cell = (
+            rows[job.rows_at * work.count + i],
+            cell_of(work, i // width) * width + i % width,
+        )
         slot = run_of(index, row)
         run = index.runs[slot]
-        origin = index.episodes[run.episode].origin
-        step = run.step + row - run.row - frames
-        mask_at = job.mask_at * work.cells + cell_of(work, i) * frames
+        origin, step = index.episodes[run.episode].origin, run.step + row - run.row - frames
+        real = job.real_at == NONE or work.small[job.real_at * work.cells + cell] != 0
+        mask_at, stack_at = (
+            job.mask_at * work.cells + cell * frames,
+            job.stacks_at * work.count + i * frames,
+        )
         for frame in range(frames):
             step += 1
-            work.small[mask_at + frame] = step >= 0
-            rows[job.stacks_at * count + i * frames + frame] = seek(
-                index, slot, greater(step, origin)
-            )
+            work.small[mask_at + frame] = real and step >= 0
+            rows[stack_at + frame] = seek(index, slot, greater(step, origin))
     return 0

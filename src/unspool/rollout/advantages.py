@@ -54,7 +54,7 @@ class Estimator:
         for name, result in zip(targets, results, strict=True):
             if name not in store.readable:
                 store.derive(tuple(name.split("/")), SCALAR)
-            store.columns.arrays[name][rows] = result
+            store.overwrite(name, rows, result)
 
     def _targets(self, reward: str, value: str, into: Any) -> tuple[str, ...]:
         """The names of an advantage and a return."""

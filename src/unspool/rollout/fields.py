@@ -37,7 +37,7 @@ def set_field(store: GrowingStore, name: str, value: Any) -> None:
             for leaf, given in schema.match({name: value}, _WHERE, known).items()
         }
         for leaf, array in arrays.items():
-            store.columns.arrays[leaf][rows] = array
+            store.overwrite(leaf, rows, array)
     else:
         _derive(store, {name: value}, rows)
 
@@ -55,8 +55,8 @@ def _derive(store: GrowingStore, nest: dict[str, Any], rows: Ints) -> None:
             numbers = conform(label, values[leaf], rows.shape + field.shape, field.dtype)
         store.schema.check_values(leaf, numbers, label)
     for leaf, field in fields.items():
-        column = store.derive(schema.paths[leaf], field)
-        column[rows] = store.checked(leaf, values[leaf], rows.shape, leaf)
+        store.derive(schema.paths[leaf], field)
+        store.overwrite(leaf, rows, store.checked(leaf, values[leaf], rows.shape, leaf))
 
 
 def drop_field(store: GrowingStore, name: str) -> None:

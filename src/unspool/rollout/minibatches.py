@@ -9,9 +9,9 @@ import numpy as np
 from ..errors import InputError
 from ..kernels.index import NONE, Ints
 from ..kernels.minibatches import Pieces, deal, shuffle
+from ..limits import require_memory
 from ..ragged import offsets_of
-from ..sample.sampler import Batch
-from ..store.limits import require_memory
+from ..sample.builder import Batch
 from ..store.source import Source
 from .pieces import packing, split
 from .plan import Plan

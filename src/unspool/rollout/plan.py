@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from .. import checks
 from ..errors import InputError
-from ..sample.sampler import checked_seed, key_of
+from ..sample.batcher import checked_seed, key_of
 
 KINDS = ("steps", "streams", "sequences")
 MOST_EPOCHS = 2**31 - 1

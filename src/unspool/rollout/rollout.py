@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from .. import checks, nested
 from ..kernels.index import OPEN
+from ..limits import format_bytes
 from ..nested import is_under
-from ..sample.sampler import Batch
-from ..store.limits import format_bytes
+from ..sample.builder import Batch
 from ..store.writable import Names, Writable, checked_options
 from .advantages import Estimator
 from .fields import drop_field, field_name, set_field

@@ -102,8 +102,8 @@ class GrowingStore(Store):
         known = name in self._derived and self._derived[name][0] == path
         return known and self.columns.fields[name] == field
 
-    def derive(self, path: Path, field: Field) -> Array:
-        """The column of a derived field, which the caller must now fill for every step."""
+    def derive(self, path: Path, field: Field) -> None:
+        """Give a derived field a column, which the caller must now fill for every step."""
         name = name_of(path)
         if not self._has_column(path, field):
             for other in [n for n in self._derived if is_under(n, name) or is_under(name, n)]:
@@ -111,7 +111,6 @@ class GrowingStore(Store):
             self.columns.add(name, field)
             self._columns_moved()
         self._derived[name] = path, self.stamp
-        return self.columns.arrays[name]
 
     def drop(self, name: str) -> None:
         del self._derived[name]

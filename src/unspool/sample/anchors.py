@@ -6,11 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import checks
-from ..errors import EmptyError, InputError, RangeError
-from ..kernels.draw import Uniform, pick_ranked, pick_uniform
-from ..kernels.index import Ints, anchor_ranges
+from ..errors import EmptyError, RangeError
+from ..kernels.anchors import NEVER, Rule, anchor_ranges
+from ..kernels.draw import Uniform, pick_by_episode, pick_ranked, pick_uniform
+from ..kernels.index import Ints
 from ..ragged import offsets_of
-from ..store.pipeline import Steps
+from ..schema import Field
+from ..store.outputs import Outputs
+from ..store.pipeline import Pipeline, Steps
 from ..store.source import Source
 
 
@@ -21,22 +24,33 @@ class Ranges(NamedTuple):
 
 
 class Anchors:
-    """The transitions of `source` that have `history` earlier frames. Callers hold the lock."""
+    """The steps of `source` that meet a rule. Callers hold the lock.
 
-    def __init__(self, source: Source, history: int) -> None:
-        self.source, self.history = source, history
+    Draws are uniform over them or, `by_episode`, over the episodes that have any.
+    """
+
+    def __init__(self, source: Source, rule: Rule, by_episode: bool = False) -> None:
+        self.source, self.rule, self._by_episode = source, rule, by_episode
         self._tables = source._store.tables
         self._cached: tuple[int, Ranges] | None = None
+        self._alone: Pipeline | None = None
+        rule.before = max(rule.history, self._tables.state.history, rule.lowest)
+        is_local = rule.highest == NEVER and not rule.ended
+        rule.after = max(rule.ahead + 1, rule.obs_ahead) if is_local else NEVER
 
     def picker(self) -> Steps:
         """A stage that draws anchors as a batch is built. It may fail, and views have none."""
         if self.source._chosen is not None:
             return []
-        return [(pick_uniform, Uniform(self._tables.address, self.history))]
+        stage = pick_by_episode if self._by_episode else pick_uniform
+        return [(stage, Uniform(self._tables.address, self.rule))]
 
     def pick(self, seed: int, draw: int, rows: Ints) -> None:
-        """Fill `rows` [B] uniformly, from a list of the episodes."""
-        pick_ranked(self._tables.address, *self.ranges(), seed, draw, rows)
+        """Fill `rows` [B] at random: by the picker if that works, or else from a list."""
+        if self._alone is None and (picker := self.picker()):
+            self._alone = Pipeline(picker, Outputs(self.source._store, {}, masks=[Field((), bool)]))
+        if not (self._alone and self._alone(rows, len(rows), seed, draw)):
+            pick_ranked(self._tables.address, *self.ranges(), self._by_episode, seed, draw, rows)
 
     def rows(self) -> Ints:
         """The row of every anchor, in episode order."""
@@ -45,13 +59,7 @@ class Anchors:
 
     def at(self, episode: ArrayLike, step: ArrayLike) -> Ints:
         """The rows [B] of chosen anchors. Steps count from an episode's first stored one."""
-        numbers = np.atleast_1d(checks.integers("episode", episode))
-        steps = np.atleast_1d(checks.integers("step", step))
-        if numbers.ndim != 1 or numbers.shape != steps.shape:
-            raise InputError(
-                f"episode and step must be 1-D and of one length, got {numbers.shape} "
-                f"and {steps.shape}"
-            )
+        numbers, steps = checks.paired(episode, step)
         slots = self.source._numbered(numbers)
         starts, counts = self._ranges_of(slots)
         first = self._tables.episodes["first"][slots]
@@ -65,22 +73,32 @@ class Anchors:
     def refuse_empty(self) -> NoReturn:
         if not len(self.source):
             raise EmptyError("the source is empty; add steps before sampling")
+        rule = self.rule
+        needs = {
+            "an episode that has ended": rule.ended,
+            "an episode whose start was not evicted": rule.highest != NEVER,
+            f"{rule.history} frames before it that were not evicted": rule.history,
+            f"{rule.lowest} steps before it": rule.lowest,
+            f"{rule.ahead} steps after it": rule.ahead,
+            f"{rule.obs_ahead} observation(s) after it": rule.obs_ahead,
+        }
         raise EmptyError(
-            f"none of the source's {len(self.source):,} steps can be sampled: each needs the "
-            f"observation after it, and {self.history} frames before it that were not evicted"
+            f"none of the source's {len(self.source):,} steps can be sampled: each needs "
+            + ", and ".join(need for need, applies in needs.items() if applies)
         )
 
     def _ranges_of(self, slots: Ints) -> tuple[Ints, Ints]:
         starts, counts = np.empty_like(slots), np.empty_like(slots)
-        anchor_ranges(self._tables.address, self.history, slots, starts, counts)
+        anchor_ranges(self._tables.address, self.rule.address, slots, starts, counts)
         return starts, counts
 
     def ranges(self) -> Ranges:
-        """The anchors of every episode, of which there must be at least one."""
+        """The anchors of the episodes that have any, of which there must be one."""
         if self._cached is None or self._cached[0] != self._tables.state.version:
             slots = self.source._slots()
             starts, counts = self._ranges_of(slots)
-            ranges = Ranges(slots, starts, offsets_of(counts))
+            some = np.flatnonzero(counts)
+            ranges = Ranges(slots[some], starts[some], offsets_of(counts[some]))
             self._cached = self._tables.state.version, ranges
         if not self._cached[1].totals[-1]:
             self.refuse_empty()

@@ -14,8 +14,8 @@ from ..kernels.goals import Goals, choose_goals, relabel
 from ..kernels.index import Ints
 from ..kernels.memory import share
 from ..kernels.transitions import Returns
+from ..limits import require_memory
 from ..schema import conform
-from ..store.limits import require_memory
 from ..store.outputs import Outputs, Take
 from ..store.pipeline import Pipeline
 from ..store.source import Source
@@ -116,10 +116,10 @@ class Relabeller:
         self._steps = np.empty(0, np.int64)
         self._held: tuple[Array, ...] = ()
 
-    def __call__(self, rows: Ints, count: int, seed: int, draw: int) -> Array:
+    def __call__(self, rows: Ints, count: int, seed: int, draw: int) -> dict[str, Array]:
         """Choose goals for the anchors `rows[:count]`, and have `returns` use their rewards.
 
-        Returns which samples are relabelled [B].
+        Returns the batch's `relabelled` [B].
         """
         options = self._options
         if options.terminated is None and self._source._has_terminated():
@@ -150,4 +150,4 @@ class Relabeller:
         if not relabel(self._changes, *self._held):
             bad = checks.first_of(rewards, ~np.isfinite(rewards))
             raise InputError(f"{_REWARD} must be finite, got {bad}")
-        return relabelled
+        return {"relabelled": relabelled}

@@ -9,7 +9,7 @@ from ..errors import InputError, InputTypeError
 from ..kernels import priorities as kernels
 from ..kernels.index import NONE, Ints
 from ..kernels.memory import share
-from ..store.limits import require_memory
+from ..limits import require_memory
 from .anchors import Anchors
 
 HIGHEST = float(np.finfo(np.float32).max)  # with alpha at most 4, sums stay far from overflow
@@ -69,7 +69,7 @@ class PriorityTree:
         self.sums: Array = memory[-memory.ctypes.data // 8 % 8 :][:nodes]  # starts on a cache line
         self._tree: kernels.Tree = kernels.Tree(
             index=self._tables.address,
-            history=anchors.history,
+            rule=anchors.rule,
             sums=share(self.sums),
             leaves=leaves,
             alpha=options.alpha,
@@ -120,7 +120,7 @@ class PriorityTree:
             raise InputError(
                 f"priorities must have the shape of ids, {targets.shape}, got {values.shape}"
             )
-        rows = self._tables.rows_of_ids(targets.ravel(), self._anchors.history)
+        rows = self._tables.rows_of_ids(targets.ravel(), self._anchors.rule)
         flat = values.astype(np.float64, order="C").ravel()
         self._catch_up()
         bad = kernels.set_priorities(self._address, rows, flat)

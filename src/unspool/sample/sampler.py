@@ -1,55 +1,36 @@
 """What every sampler shares: drawing, choosing and enumerating anchors."""
 
-import secrets
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable
-from functools import lru_cache
-from typing import Any, Protocol, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import checks
-from ..errors import InputError, InputTypeError
+from ..errors import EmptyError, InputError, InputTypeError
 from ..kernels.index import NONE, Ints
-from ..store.limits import memory_bytes, require_memory
+from ..limits import memory_bytes, require_memory
 from ..store.source import Source
-from .anchors import Anchors
+from .batcher import Batcher
+from .builder import Batch, Builder
 from .prioritized import Prioritized, PriorityTree
 
-Batch = dict[str, Any]
 _INT = np.dtype(np.int64)
 
-
-class Builder(Protocol):
-    """Turns anchors into a batch. The caller holds the lock."""
-
-    anchors: Anchors
-    rows_per_sample: int
-    sample_bytes: int
-
-    def __call__(self, rows: Ints, count: int, seed: int, draw: int, pick: bool) -> Batch:
-        """`rows` is [count * rows_per_sample]: the anchors, then scratch space.
-
-        With `pick`, it draws the anchors itself, uniformly.
-        """
+Parts = tuple[Builder, PriorityTree | None]
 
 
-Parts = tuple[Builder, Anchors, PriorityTree | None]
-
-
-class Sampler(ABC):
-    """Randomness is a function of `seed` and of how many draws or epochs came before."""
+class Sampler(Batcher):
+    """Batches from one source."""
 
     def __init__(self, source: Source, priority: Prioritized | None, seed: int | None) -> None:
         if not isinstance(source, Source):
             raise InputTypeError(f"source must be a Buffer, a Rollout or a view, got {source!r}")
         if not isinstance(priority, Prioritized | None):
             raise InputTypeError(f"priority must be a Prioritized(...) or None, got {priority!r}")
+        super().__init__(seed)
         self._source, self._priority = source, priority
-        self._seed = checked_seed(seed)
-        self._key = key_of(self._seed)
-        self._draws = self._epochs = 0
         self._lock = source._store.lock
         self._parts: tuple[Hashable, Parts] | None = None
         self._ready: Parts | None = None  # the parts, if they can never be outdated
@@ -58,10 +39,6 @@ class Sampler(ABC):
     @property
     def source(self) -> Source:
         return self._source
-
-    @property
-    def seed(self) -> int:
-        return self._seed
 
     @property
     def priority(self) -> Prioritized | None:
@@ -74,9 +51,9 @@ class Sampler(ABC):
     def sample(self, n: int) -> Batch:
         """A batch of `n` random anchors, drawn with replacement."""
         with self._lock:
-            build, _, tree = self._ready or self._prepare()
+            build, tree = self._ready or self._prepare()
             if type(n) is not int or not 0 < n <= self._largest_batch:
-                n = self._checked_size(n, build)
+                n = self._checked_size(n)
             rows = np.empty(n * build.rows_per_sample, _INT)
             if tree:
                 weights = tree.pick(self._key, self._draws, rows[:n])
@@ -90,62 +67,49 @@ class Sampler(ABC):
     def at(self, episode: ArrayLike, step: ArrayLike) -> Batch:
         """The batch for chosen anchors: `step[i]` of `episode[i]`, both [B]."""
         with self._lock:
-            build, anchors, tree = self._ready or self._prepare()
-            picked = anchors.at(episode, step)
-            self._checked_size(len(picked) or 1, build)
-            batch = self._batch(picked, self._key, self._draws)
-            if tree:
-                batch["weight"] = tree.weights(picked)
-            self._draws += 1
-            return batch
-
-    def epoch(
-        self, batch_size: int, *, drop_last: bool = False, number: int | None = None, start: int = 0
-    ) -> "Epoch":
-        """Every anchor once, shuffled. Each call shuffles anew.
-
-        To resume, give an epoch's `number` and `position` as `number` and `start`. Steps that
-        are added during an epoch are left out, and so are those that are evicted before their
-        turn. Priorities play no part, so every `weight` is 1.
-        """
-        with self._lock:
-            build, anchors, _ = self._ready or self._prepare()
-            size = checks.integer("batch_size", batch_size, 1)
-            number = self._epochs if number is None else checks.integer("number", number, 0)
-            ids = self.source._store.tables.ids_of_rows(anchors.rows())
-            self._checked_size(min(size, len(ids)), build)
-            epoch = Epoch(self, ids, size, checks.flag("drop_last", drop_last), number, start)
-            self._epochs = number + 1
-        return epoch
+            return self._next_batch(self._prepare()[0].anchors.at(episode, step))
 
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
-        """Set the priorities of steps; both have one shape. Evicted ids and -1 are skipped."""
+        """Set the priorities of anchors; both have one shape. Other steps and -1 are skipped."""
         if self._priority is None:
             raise InputError(
                 "this sampler has no priorities; make it with `priority=Prioritized()`"
             )
         with self._lock:
-            tree = (self._ready or self._prepare())[2]
+            tree = (self._ready or self._prepare())[1]
             assert tree is not None
             tree.update(ids, priorities)
 
     def _prepare(self) -> Parts:
         store = self.source._store
         if not store.written:
-            Anchors(self.source, 0).refuse_empty()
+            raise EmptyError("the source is empty; add steps before sampling")
+        store.close_abandoned()
         if self._parts is None or self._parts[0] != store.layout:
-            build, tree = self._builder(), self._parts and self._parts[1][2]
+            build, tree = self._builder(), self._parts and self._parts[1][1]
             if self._priority is not None:
                 tree = PriorityTree(self._priority, build.anchors, tree)
-            self._parts = store.layout, (build, build.anchors, tree)
-            self._ready = None if store.index.grows else self._parts[1]
+            self._parts = store.layout, (build, tree)
+            is_lasting = not (store.index.grows or build.anchors.rule.ended)
+            self._ready = self._parts[1] if is_lasting else None
             self._largest_batch = memory_bytes() // _sample_bytes(build)
         return self._parts[1]
 
-    def _checked_size(self, size: Any, build: Builder) -> int:
+    def _checked_size(self, size: Any) -> int:
         count = checks.integer("the batch size", size, 1)
-        require_memory(count * _sample_bytes(build), f"a batch of {count:,}", "ask for fewer")
+        with self._lock:
+            needed = count * _sample_bytes(self._prepare()[0])
+        require_memory(needed, f"a batch of {count:,}", "ask for fewer")
         return count
+
+    def _next_batch(self, picked: Ints) -> Batch:
+        """The batch of some anchors' rows, as one draw."""
+        self._checked_size(len(picked) or 1)
+        batch, tree = self._batch(picked, self._key, self._draws), self._prepare()[1]
+        if tree:
+            batch["weight"] = tree.weights(picked)
+        self._draws += 1
+        return batch
 
     def _batch(self, picked: Ints, key: int, draw: int) -> Batch:
         build = (self._ready or self._prepare())[0]
@@ -153,57 +117,37 @@ class Sampler(ABC):
         rows[: len(picked)] = picked
         return build(rows, len(picked), key, draw, False)
 
-    def _batch_of_ids(self, ids: Ints, key: int, draw: int) -> Batch | None:
-        """The batch of those `ids` that are still anchors, unless none is."""
+    def _is_empty(self) -> bool:
+        return not len(self.source)
+
+    def _is_prioritized(self) -> bool:
+        return self._priority is not None
+
+    def _episode_count(self) -> int:
+        return len(self.source.lengths)
+
+    def _check_ids(self, ids: Ints) -> None:
         with self._lock:
-            _, anchors, tree = self._ready or self._prepare()
-            rows = self.source._store.tables.rows_of_ids(ids.copy(), anchors.history)
-            rows = rows[rows != NONE]
-            if not len(rows):
-                return None
+            self.source._store.tables.rows_of_ids(ids.copy())
+
+    def _anchor_ids(self) -> Ints:
+        with self._lock:
+            return self.source._store.tables.ids_of_rows(self._prepare()[0].anchors.rows())
+
+    def _rows_of_ids(self, ids: Ints) -> Ints:
+        """The rows of those `ids` that are still anchors."""
+        with self._lock:
+            rule = (self._ready or self._prepare())[0].anchors.rule
+            rows = self.source._store.tables.rows_of_ids(ids.copy(), rule)
+            return rows.compress(rows != NONE)
+
+    def _batch_of_ids(self, ids: Ints, key: int, draw: int) -> Batch:
+        with self._lock:
+            rows = self._rows_of_ids(ids)
             batch = self._batch(rows, key, draw)
-            if tree:
+            if self._priority:
                 batch["weight"] = np.ones(len(rows), np.float32)
             return batch
-
-
-class Epoch:
-    """An iterator of batches. `number` and `position` say where it is, and `len` counts all."""
-
-    def __init__(
-        self, sampler: Sampler, ids: Ints, size: int, drop_last: bool, number: int, start: int
-    ) -> None:
-        self._sampler, self._ids, self._size = sampler, ids, size
-        self._batches = len(ids) // size if drop_last else -(-len(ids) // size)
-        self.number = number
-        self.position = checks.integer("start", start, 0, self._batches)
-        self._key = key_of(sampler.seed, number)
-        np.random.default_rng(self._key).shuffle(ids)
-
-    def __len__(self) -> int:
-        return self._batches
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Batch:
-        while self.position < self._batches:
-            ids = self._ids[self.position * self._size : (self.position + 1) * self._size]
-            batch = self._sampler._batch_of_ids(ids, self._key, self.position)
-            self.position += 1
-            if batch is not None:
-                return batch
-        raise StopIteration
-
-
-def checked_seed(seed: int | None) -> int:
-    return secrets.randbits(63) if seed is None else checks.integer("seed", seed, 0)
-
-
-@lru_cache
-def key_of(seed: int, *branch: int) -> int:
-    """A well-mixed int64, so that neighbouring seeds share no draws."""
-    return int(np.random.SeedSequence(seed, spawn_key=branch).generate_state(1, np.uint64)[0]) >> 1
 
 
 def _sample_bytes(build: Builder) -> int:

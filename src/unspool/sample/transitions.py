@@ -4,22 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks, nested
-from ..errors import FieldError, InputError, InputTypeError
-from ..kernels.index import Ints
+from .. import checks
+from ..errors import FieldError, InputTypeError
+from ..kernels.anchors import NEVER, Rule
 from ..kernels.jit import Stage
 from ..kernels.memory import Struct
 from ..kernels.transitions import Returns, follow
 from ..nested import Path, is_under
 from ..schema import Field
 from ..store.outputs import Outputs, Take, pad_values
-from ..store.pipeline import Pipeline, stacking
+from ..store.pipeline import stacking
 from ..store.source import Source
 from ..store.store import MOST_FRAMES
 from .anchors import Anchors
+from .builder import Staged
 from .hindsight import Hindsight, Relabeller
+from .numbers import number_field
 from .prioritized import Prioritized
-from .sampler import Batch, Sampler
+from .sampler import Sampler
 
 _TARGETS = {"reward": np.float32, "terminated": np.bool_, "discount": np.float32, "id": np.int64}
 
@@ -77,38 +79,24 @@ class Transitions(Sampler):
             f"priority={self.priority}, hindsight={self._hindsight}, seed={self.seed})"
         )
 
-    def _builder(self) -> "_Builder":
-        frames = self._stack if self._stack > 1 else self.source.stacked
-        return _Builder(self.source, self.n_step, self.gamma, frames, self._hindsight, self._pad)
-
-
-class _Builder:
-    """Its lists of rows: the anchors, the rows reached, two of stacks, and one of goals."""
-
-    def __init__(
-        self,
-        source: Source,
-        n_step: int,
-        gamma: float,
-        frames: int | None,
-        hindsight: Hindsight | None,
-        pad: Any,
-    ) -> None:
+    def _builder(self) -> Staged:
+        """Its lists of rows: the anchors, the rows reached, two of stacks, and one of goals."""
+        source, hindsight, pad = self.source, self._hindsight, self._pad
+        frames = self._stack if self._stack > 1 else source.stacked
         store, (schema, stored) = source._store, source._fields()
-        if not schema.under("obs") or "reward" not in schema:
+        if not schema.under("obs") or not schema.under("reward"):
             raise FieldError(
                 f"transitions need the fields 'obs' and 'reward', but they are "
                 f"{', '.join(map(repr, schema))}; `rename` gives a view under other names"
             )
-        if schema["reward"].shape != () or schema["reward"].dtype not in (np.float32, np.float64):
-            raise InputError(f"reward must be one float32 or float64, but it is {schema['reward']}")
-        self.anchors = Anchors(source, (frames or 1) - 1)
+        reward = store.columns.structs[number_field(source, "reward", "Transitions")]
+        rule = Rule((frames or 1) - 1, highest=NEVER, obs_ahead=1, termination_will_do=True)
+        anchors, axes = Anchors(source, rule), (frames,) if frames else ()
         sides = {"obs": 2, "next_obs": 2 + frames} if frames else {"obs": 0, "next_obs": 1}
         goals_at = 2 + 2 * (frames or 0)
-        self.rows_per_sample = goals_at + (frames or 1) * bool(hindsight)
-        job = Returns(store.tables.address, store.columns.structs[stored["reward"]], n_step, gamma)
-        self._relabel = hindsight and Relabeller(hindsight, source, job, goals_at, frames or 1)
-        replacements = self._relabel.replacements if self._relabel else {}
+        job = Returns(store.tables.address, rule, reward, self.n_step, self.gamma)
+        relabel = Relabeller(hindsight, source, job, goals_at, frames or 1) if hindsight else None
+        replacements = relabel.replacements if relabel else {}
 
         values = pad_values(schema, pad, (name for name in schema if schema[name].ragged))
         takes: dict[Path, Take] = {}
@@ -117,18 +105,16 @@ class _Builder:
             for name, path in schema.paths.items():
                 if is_under(name, "obs"):
                     path = side, *path[1:]
-                    takes[path] = Take(stored[name], rows_at, frames, number if frames else None)
+                    takes[path] = Take(stored[name], rows_at, axes, number if frames else None)
                 elif side == "obs" and name != "reward":
                     takes[path] = Take(stored[name])
                 if name in replacements:
-                    overlays[path] = Take(replacements[name], goals_at, frames)
+                    overlays[path] = Take(replacements[name], goals_at, axes)
                 if name in values:
                     pads[path] = values[name]
         computed: dict[Path, Field] = {(key,): Field((), kind) for key, kind in _TARGETS.items()}
         masks = [Field(frames, bool)] * 2 if frames else []
         outputs = Outputs(store, takes, computed, masks=masks, overlays=overlays, pads=pads)
-        self._template = outputs.template
-        self.sample_bytes = sum(outputs.sizes)
 
         for key in _TARGETS:
             setattr(job, f"{key}_at", outputs.places[key,])
@@ -136,22 +122,4 @@ class _Builder:
         for number, rows_at in enumerate(sides.values()):
             if frames:
                 steps += stacking(store, frames, number, rows_at, outputs.mask_places[number])
-        self._build = Pipeline(steps, outputs)
-        # Drawing and building in one go is fastest, but hindsight needs its anchors first.
-        picker = self.anchors.picker()
-        self._draw = None
-        if picker and hindsight:
-            self._draw = Pipeline(picker, Outputs(store, {}, masks=[Field((), bool)]))
-        elif picker:
-            self._draw = Pipeline([*picker, *steps], outputs)
-
-    def __call__(self, rows: Ints, count: int, seed: int, draw: int, pick: bool) -> Batch:
-        arrays = self._draw(rows, count, seed, draw) if pick and self._draw else []
-        if pick and not arrays:
-            self.anchors.pick(seed, draw, rows[:count])
-        if self._relabel:
-            relabelled = self._relabel(rows, count, seed, draw)
-            batch: Batch = nested.fill(self._template, self._build(rows, count))
-            batch["relabelled"] = relabelled
-            return batch
-        return nested.fill(self._template, arrays or self._build(rows, count))  # type: ignore[no-any-return]
+        return Staged(anchors, steps, outputs, goals_at + (frames or 1) * bool(relabel), relabel)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import checks
-from .limits import format_bytes, require_memory
+from ..limits import format_bytes, require_memory
 from .store import MOST_ROWS, Store
 from .writable import Names, Writable, checked_options
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from ..checks import TEXT, Array
 from ..kernels.index import Column, Ints
-from ..kernels.memory import share
+from ..kernels.memory import dtype_code, share
+from ..limits import memory_bytes, require_memory
 from ..nested import is_under
 from ..schema import Field, Schema
-from .limits import memory_bytes, require_memory
 from .pools import Items, Texts
 
 LARGEST_PACKED = 512  # bytes; a larger field has a block of its own
-_LABEL = ""  # the index's label on each row, under a name that no field can have
+LABEL = ""  # the index's label on each row, under a name that no field can have
 
 
 class Columns:
@@ -23,7 +23,7 @@ class Columns:
     def __init__(self, schema: Schema, capacity: int) -> None:
         # A transition is then one stretch of bytes, and a reward adjoins the next observation.
         names = sorted(schema, key=lambda name: (not is_under(name, "obs"), name == "reward"))
-        names.insert(len(schema.under("obs")), _LABEL)
+        names.insert(len(schema.under("obs")), LABEL)
         self.fields = {name: schema[name] if name else Field((), np.int32) for name in names}
         large = [name for name in names if self.fields[name].nbytes > LARGEST_PACKED]
         packed = {name: self.fields[name] for name in names if name not in large}
@@ -50,8 +50,8 @@ class Columns:
         for group, block in zip(self._groups, blocks, strict=True):
             self._view(group, block)
         stride = blocks[0].shape[1]
-        self.labels = self.structs[_LABEL]
-        transition = stride + _lay_out(self._groups[0])[0][_LABEL]  # a row and the next `obs`
+        self.labels = self.structs[LABEL]
+        transition = stride + _lay_out(self._groups[0])[0][LABEL]  # a row and the next `obs`
         self.packed = Column(share(blocks[0].ravel()), stride, min(transition, LARGEST_PACKED))
 
     def _view(self, group: dict[str, Field], block: Array) -> None:
@@ -59,7 +59,12 @@ class Columns:
         for name, field in group.items():
             values = block[:, offsets[name] :][:, : field.nbytes].view(field.stored_dtype)
             self.arrays[name] = values.reshape(len(block), *field.stored_shape)
-            self.structs[name] = Column(share(block.ravel()[offsets[name] :]), stride, field.nbytes)
+            self.structs[name] = Column(
+                share(block.ravel()[offsets[name] :]),
+                stride,
+                field.nbytes,
+                dtype_code(field.stored_dtype),
+            )
 
     def add(self, name: str, field: Field) -> None:
         """Give a further field a block of its own."""

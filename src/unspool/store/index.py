@@ -6,6 +6,7 @@ import numpy as np
 
 from ..checks import Array
 from ..errors import RangeError
+from ..kernels import anchors
 from ..kernels import index as kernels
 from ..kernels.index import CUT, NONE, OPEN, Episode, Index, Ints, Run
 from ..kernels.memory import share
@@ -101,12 +102,12 @@ class Tables:
         kernels.ids_of_rows(self.address, ids)
         return ids
 
-    def rows_of_ids(self, ids: Ints, history: int = NONE) -> Ints:
+    def rows_of_ids(self, ids: Ints, rule: anchors.Rule | None = None) -> Ints:
         """Overwrite `ids` [N] with their rows; NONE stands for -1 and for evicted steps.
 
-        With a `history`, so it does for steps that are not anchors.
+        With a `rule`, so it does for steps that are not anchors.
         """
-        bad = kernels.rows_of_ids(self.address, ids, history)
+        bad = anchors.rows_of_ids(self.address, ids, rule.address if rule else 0)
         if bad != NONE:
             raise RangeError(
                 f"id {ids[bad]} (at index {bad}) was never a step of this buffer; "

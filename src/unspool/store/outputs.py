@@ -1,5 +1,6 @@
 """The arrays of a batch: where they lie, how they nest, and what pads and masks them."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,14 +20,14 @@ SMALL = 16  # bytes per sample. Keeping so small an output must not keep observa
 
 
 class Take(NamedTuple):
-    """An output copied from a column: [B, *field shape], or [B, frames, *field shape].
+    """An output copied from a column: [B, *axes, *field shape].
 
     Its rows start at `rows_at * B` of the batch's rows.
     """
 
     field: str
     rows_at: int = 0
-    frames: int | None = None
+    axes: tuple[int, ...] = ()
     mask: int | None = None  # which of the batch's masks says where it is real
 
 
@@ -36,6 +37,8 @@ class Outputs:
     They are the `takes`, then the `computed` fields and `masks`, which stages write. An overlay
     copies another take over an output, wherever its rows are not negative. A ragged take is padded
     and masked if it is in `pads`, and is a `Ragged` if not. Other padding is zero by default.
+    `masked` gives the masks of computed fields, and takes in `blanks` are padded wherever that mask
+    is false.
     """
 
     def __init__(
@@ -45,11 +48,13 @@ class Outputs:
         computed: Mapping[Path, Field] = {},
         *,
         masks: Sequence[Field] = (),
+        masked: Mapping[Path, int] = {},
+        blanks: Mapping[Path, int] = {},
         overlays: Mapping[Path, Take] = {},
         pads: Mapping[Path, Array] = {},
     ) -> None:
         columns, numbers = store.columns, {path: i for i, path in enumerate([*takes, *computed])}
-        taken = [_stored(columns.fields[take.field], take.frames) for take in takes.values()]
+        taken = [_stored(columns.fields[take.field], take.axes) for take in takes.values()]
         self.fields = [*taken, *computed.values(), *masks]
         self.large = [i < len(takes) and f.nbytes > SMALL for i, f in enumerate(self.fields)]
         self.offsets, self.sizes = [0] * len(self.fields), [0, 0]
@@ -61,7 +66,12 @@ class Outputs:
         self.mask_places = self.offsets[len(numbers) :]
 
         moves = [
-            Move(columns.structs[take.field], take.frames or 1, take.rows_at, *self._at(numbers[p]))
+            Move(
+                columns.structs[take.field],
+                math.prod(take.axes),
+                take.rows_at,
+                *self._at(numbers[p]),
+            )
             for p, take in (*takes.items(), *overlays.items())
         ]
         self.moves = Moves(share((Move * len(moves))(*moves)))
@@ -69,17 +79,21 @@ class Outputs:
 
         self._columns, self._texts = columns, []
         self._ragged: list[tuple[int, str, int | None]] = []
-        leaves = dict(numbers)
+        owners = {path: take.mask for path, take in takes.items()} | dict(masked)
+        leaves = numbers | {
+            ("mask", name): len(numbers) + mask for name, mask in _mask_names(owners)
+        }
         for i, (path, take) in enumerate(takes.items()):
-            mask = None if take.mask is None else len(numbers) + take.mask
-            if mask is not None:
-                leaves["mask", name_of(path[:1])] = leaves["mask", name_of(path)] = mask
             if columns.fields[take.field].dtype == TEXT:
                 self._texts.append(i)
             elif take.field in columns.items:
-                self._ragged.append((i, take.field, mask))
+                self._ragged.append(
+                    (i, take.field, None if take.mask is None else len(numbers) + take.mask)
+                )
                 if path in pads:
                     leaves["mask", name_of(path)] = len(self.fields) + len(self._ragged) - 1
+        fills = [self._fill(numbers[path], len(numbers) + mask) for path, mask in blanks.items()]
+        self.blanks = _table(fills) if fills else None
         self.leaves, self.count = leaves, len(self.fields) + len(self._ragged)
         self.template = nested.template(leaves)
         self.coded = bool(self._texts or self._ragged)
@@ -89,14 +103,18 @@ class Outputs:
 
     def fills(self) -> Fills:
         """What goes into each output's padding."""
-        fills, coded = [], {*self._texts, *(i for i, _, _ in self._ragged)}
-        for i, field in enumerate(self.fields):
-            cell = np.full(field.shape, 0 if i in coded else self._patterns.get(i, 0), field.dtype)
-            pattern = cell.reshape(-1).view(np.uint8)
-            fills.append(
-                Fill(share(pattern[: field.nbytes * pattern.any()]), field.nbytes, *self._at(i))
-            )
-        return Fills(share((Fill * len(fills))(*fills)))
+        return _table([self._fill(output) for output in range(len(self.fields))])
+
+    def _fill(self, output: int, mask: int | None = None) -> Fill:
+        """How to pad an output's cells, or those that a mask covers."""
+        field, axes = self.fields[output], () if mask is None else self.fields[mask].shape
+        is_coded = output in self._texts or any(output == i for i, _, _ in self._ragged)
+        value = 0 if is_coded else self._patterns.get(output, 0)
+        pattern = np.full(field.shape[len(axes) :], value, field.dtype).reshape(-1).view(np.uint8)
+        needed = share(pattern[: len(pattern) * pattern.any()])
+        return Fill(
+            needed, len(pattern), *self._at(output), self.offsets[mask or 0], math.prod(axes)
+        )
 
     def decode(self, arrays: list[Any]) -> None:
         """Replace codes by text and handles by items, and append the masks of those."""
@@ -116,16 +134,32 @@ class Outputs:
             arrays.append(mask)
 
 
-def _stored(field: Field, frames: int | None) -> Field:
-    return Field((frames,) * bool(frames) + field.stored_shape, field.stored_dtype)
+def _stored(field: Field, axes: tuple[int, ...]) -> Field:
+    return Field(axes + field.stored_shape, field.stored_dtype)
 
 
-def pad_values(schema: Schema, pad: Any, names: Iterable[str]) -> dict[str, Array]:
+def _table(fills: list[Fill]) -> Fills:
+    return Fills(share((Fill * len(fills))(*fills)))
+
+
+def _mask_names(owners: Mapping[Path, int | None]) -> list[tuple[str, int]]:
+    """A mask goes by the name of each field that has it, and of each nest whose fields all do."""
+    found: dict[str, int | None] = {}
+    for path, mask in owners.items():
+        for name in (name_of(path[:depth]) for depth in range(1, len(path) + 1)):
+            found[name] = mask if found.get(name, mask) == mask else None
+    return [(name, mask) for name, mask in found.items() if mask is not None]
+
+
+def pad_values(
+    schema: Schema, pad: Any, names: Iterable[str], edge: bool = False
+) -> dict[str, Array]:
     """What pads each of some fields. `pad` is one value, or a map by field in which 0 is implied.
 
-    A value is a number, or an array of the shape of the field, or of one of its items.
+    A value is a number, or an array of the shape of the field, or of one of its items. With
+    `edge`, "edge" is a value and is implied, and the fields that have it are left out.
     """
-    given = dict.fromkeys(names, 0 if isinstance(pad, Mapping) else pad)
+    given = dict.fromkeys(names, ("edge" if edge else 0) if isinstance(pad, Mapping) else pad)
     if isinstance(pad, Mapping):
         flat = {name_of(path): value for path, value in nested.leaves(pad, lambda *_: False)}
         for parent in sorted(flat, key=len):
@@ -135,10 +169,13 @@ def pad_values(schema: Schema, pad: Any, names: Iterable[str]) -> dict[str, Arra
     values = {}
     for name, value in given.items():
         field, label = schema[name], f"the pad value of {name!r}"
+        if edge and isinstance(value, str) and value == "edge":
+            continue
         array = checks.as_array(label, value)
         if field.dtype == TEXT:
             if array.dtype == TEXT and np.any(array != ""):
                 raise InputError(f'{label} cannot be chosen: text is padded with ""')
+            values[name] = np.zeros((), np.int64)
             continue
         if array.shape not in ((), shape := field.shape[field.ragged :]):
             raise InputError(f"{label} must be a number or have shape {shape}, got {array.shape}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..checks import Array
 from ..kernels import pipeline as kernels
-from ..kernels.gather import gather, pad
+from ..kernels.gather import blank, gather, pad
 from ..kernels.index import NONE, Ints
 from ..kernels.jit import Stage
 from ..kernels.memory import Struct, share
@@ -29,8 +29,17 @@ _BYTE = np.dtype(np.uint8)
 Steps = Sequence[tuple[Stage, Struct]]
 
 
-def stacking(store: Store, frames: int, rows_at: int, stacks_at: int, mask_at: int) -> Steps:
-    return [(stack_rows, Stacks(store.tables.address, frames, rows_at, stacks_at, mask_at))]
+def stacking(
+    store: Store,
+    frames: int,
+    rows_at: int,
+    stacks_at: int,
+    mask_at: int,
+    width: int = 1,
+    real_at: int = NONE,
+) -> Steps:
+    job = Stacks(store.tables.address, frames, rows_at, stacks_at, mask_at, width, real_at)
+    return [(stack_rows, job)]
 
 
 class Pipeline:
@@ -46,6 +55,8 @@ class Pipeline:
         self._steps = [*steps, (gather, outputs.moves)]
         if cells_at != NONE:
             self._steps.append((pad, outputs.fills()))
+        if outputs.blanks:
+            self._steps.append((blank, outputs.blanks))
         table = [kernels.Step(stage.address, job.address) for stage, job in self._steps]
         self._small, self._large = outputs.sizes
         self._bytes = self._small + self._large

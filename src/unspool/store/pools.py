@@ -11,9 +11,9 @@ from ..checks import TEXT, Array
 from ..errors import InputError
 from ..kernels.index import NONE, Ints
 from ..kernels.items import COUNT_BITS, MOST_ITEMS, copy_items, reuse_items
+from ..limits import require_memory
 from ..ragged import Ragged, offsets_of
 from ..schema import Field
-from .limits import require_memory
 
 
 class Texts:

@@ -186,7 +186,8 @@ class Source:
     def _reader(self, names: list[str], frames: int | None) -> Pipeline:
         schema, stored = self._fields()
         takes = {
-            schema.paths[name]: Take(stored[name], 1 if frames else 0, frames) for name in names
+            schema.paths[name]: Take(stored[name], 1 if frames else 0, (frames,) if frames else ())
+            for name in names
         }
         outputs = Outputs(self._store, takes, masks=[Field(frames, bool)] if frames else [])
         steps = stacking(self._store, frames, 0, 1, *outputs.mask_places) if frames else []

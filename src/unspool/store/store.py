@@ -1,7 +1,7 @@
 """What a buffer, its views, its writers and its samplers share."""
 
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -11,14 +11,14 @@ import numpy as np
 from ..checks import TEXT, Array
 from ..errors import CapacityError, InputError, InputTypeError
 from ..kernels import append, intake
-from ..kernels.index import NONE, Column
+from ..kernels.index import NONE, Column, Ints
 from ..kernels.memory import share
+from ..limits import memory_bytes
 from ..nested import is_under
 from ..ragged import as_ragged
 from ..schema import Options, Schema, conform
-from .columns import Columns
+from .columns import LABEL, Columns
 from .index import Tables
-from .limits import memory_bytes
 
 MOST_ROWS = 2**31 - 1
 MOST_FRAMES = 4096  # in one stack
@@ -38,6 +38,7 @@ class Store:
         self.schema = Schema()  # what a step is written with
         self.written = False
         self.moves = 0  # how often columns have moved
+        self.edits: Counter[str] = Counter()  # how often each field was overwritten
         self.streams = 0  # so far
         self.stacked: int | None = None
         self.finals: list[tuple[str, ...]] = [()]  # the sets of fields that final rows hold
@@ -147,6 +148,15 @@ class Store:
         array = conform(label, value, lead + field.shape, field.dtype)
         self.schema.check_values(name, array, label)
         return self.columns.texts.encode(array) if field.dtype is TEXT else array
+
+    def overwrite(self, name: str, rows: Ints, values: Array) -> None:
+        """Replace a field at some rows by values that are `checked`."""
+        self.columns.arrays[name][rows] = values
+        self.edits[name] += 1
+
+    def slots_of_rows(self, rows: Ints) -> Ints:
+        """The episodes that live rows belong to."""
+        return self.tables.runs["episode"][self.columns.arrays[LABEL][rows]].astype(np.int64)
 
     def number_streams(self, count: int) -> int:
         """The first of `count` stream numbers that are not yet in use."""

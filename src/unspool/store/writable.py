@@ -129,6 +129,4 @@ class Writable(Source):
             live = np.flatnonzero(rows != NONE)
             for name, array in arrays.items():
                 flat = array.reshape(len(rows), *array.shape[targets.ndim :])
-                store.columns.arrays[name][rows[live]] = (
-                    flat if len(live) == len(rows) else flat[live]
-                )
+                store.overwrite(name, rows[live], flat if len(live) == len(rows) else flat[live])

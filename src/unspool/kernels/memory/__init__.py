@@ -5,8 +5,10 @@ Passing an array to a kernel costs more than storing a step, so a kernel takes t
 """
 
 from .arguments import dtype_code, point_at
+from .buffers import FINDER, Place, find_arrays
 from .intrinsics import (
     at,
+    bytes_at,
     call,
     clear,
     copy,
@@ -25,19 +27,23 @@ from .lanes import Lanes, load_lanes, spread, store_lanes, unless
 from .structs import Bytes, Float32, Int32, Span, Struct, share
 
 __all__ = [
+    "FINDER",
     "Bytes",
     "Float32",
     "Int32",
     "Lanes",
+    "Place",
     "Span",
     "Struct",
     "at",
+    "bytes_at",
     "call",
     "clear",
     "copy",
     "dtype_code",
     "equal",
     "fetch_add",
+    "find_arrays",
     "greater",
     "lesser",
     "load",

@@ -52,6 +52,16 @@ def span(typing: Any, array: Any) -> Any:
 
 
 @intrinsic
+def bytes_at(typing: Any, address: Any, count: Any) -> Any:
+    """`bytes_at(address, count)`: a span of memory that the caller keeps alive."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return make_span(builder, builder.inttoptr(args[0], cgutils.voidptr_t), args[1])
+
+    return SpanType(Byte)(types.int64, types.int64), generate
+
+
+@intrinsic
 def records(typing: Any, cls: Any, array: Any) -> Any:
     """`records(cls, array)`: the rows of a contiguous array, each as a struct of that class."""
 

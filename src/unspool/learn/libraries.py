@@ -1,0 +1,44 @@
+"""Treating the arrays of NumPy, torch and JAX alike, through the array API standard."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..errors import InputTypeError
+
+
+def together(**values: Any) -> tuple[Any, ...]:
+    """The library of some values, and each as its array. NumPy's arrays and lists follow others."""
+    foreign = [value for value in values.values() if _is_foreign(value)]
+    arrays = [v if _is_foreign(v) else checks.as_numbers(name, v) for name, v in values.items()]
+    if not foreign:
+        return np, *arrays
+    library, device = _library_of(foreign[0]), getattr(foreign[0], "device", None)
+    if any(_library_of(array) is not library for array in foreign):
+        raise InputTypeError(f"{' and '.join(values)} must be arrays of one library, or of NumPy")
+    return library, *(
+        x if _is_foreign(x) else library.asarray(x.copy(), device=device) for x in arrays
+    )
+
+
+def as_floats(library: Any, array: Any) -> Any:
+    """An array as float32, unless it is float64."""
+    return (
+        array
+        if array.dtype in (library.float32, library.float64)
+        else library.astype(array, library.float32)
+    )
+
+
+def _is_foreign(value: Any) -> bool:
+    is_array = hasattr(value, "requires_grad") or hasattr(value, "__array_namespace__")
+    return is_array and not isinstance(value, np.ndarray | np.generic)
+
+
+def _library_of(array: Any) -> Any:
+    if hasattr(array, "__array_namespace__"):
+        return array.__array_namespace__()
+    with checks.needing_extra("torch"):
+        from array_api_compat import array_namespace
+    return array_namespace(array)

@@ -1,0 +1,111 @@
+"""Numbers as distributions over bins, as MuZero learns values and rewards."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..errors import InputError
+from .libraries import as_floats, together
+
+SLOPE = 0.001
+WIDEST, MOST_BINS = 1e15, 2**20
+
+
+@dataclass(frozen=True)
+class Support:
+    """`bins` evenly spaced points from `low` to `high`, for NumPy, torch or JAX.
+
+    With `scale`, the points are values of h(x) = sign(x)(sqrt(|x| + 1) - 1) + 0.001x. A position
+    that holds NaN gives NaN and no gradient, so `masked_mean` can leave it out. Results are
+    float32, unless the input is float64.
+    """
+
+    low: float
+    high: float
+    bins: int
+    _: KW_ONLY
+    scale: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("low", "high"):
+            object.__setattr__(self, name, checks.real(name, getattr(self, name), -WIDEST, WIDEST))
+        object.__setattr__(self, "bins", checks.integer("bins", self.bins, 2, MOST_BINS))
+        checks.flag("scale", self.scale)
+        if self.low >= self.high:
+            raise InputError(f"low must be under high, got {self.low} and {self.high}")
+
+    def encode(self, x: Any) -> Any:
+        """[...] to [..., bins]: h(x), clipped, and split between the two nearest bins."""
+        xp, x, places = together(x=x, places=np.arange(self.bins))
+        x = as_floats(xp, x)
+        lower, share = (part[..., None] for part in self._split(xp, x))
+        masses = xp.where(places == lower, 1 - share, xp.where(places == lower + 1, share, 0.0))
+        return xp.where(xp.isnan(x)[..., None], math.nan, masses)
+
+    def decode(self, probabilities: Any) -> Any:
+        """[..., bins] to [...]: the number whose h is the mean of each distribution."""
+        points = np.linspace(self.low, self.high, self.bins)
+        xp, masses, points = together(probabilities=probabilities, points=points)
+        if tuple(masses.shape[-1:]) != (self.bins,):
+            raise InputError(f"probabilities must be [..., {self.bins}], got {tuple(masses.shape)}")
+        masses = as_floats(xp, masses)
+        mean = xp.sum(masses * xp.astype(points, masses.dtype), axis=-1)
+        is_number = xp.isfinite(mean)
+        return xp.where(is_number, self._unscaled(xp, xp.where(is_number, mean, 0.0)), math.nan)
+
+    def cross_entropy(self, logits: Any, x: Any) -> Any:
+        """[..., bins] and [...] to [...]: the loss of `logits` against `encode(x)`."""
+        xp, logits, x = together(logits=logits, x=x)
+        self._check_logits(tuple(logits.shape), tuple(x.shape))
+        logits, x = as_floats(xp, logits), as_floats(xp, x)
+        has_largest = xp.isfinite(xp.sum(xp.clip(logits, min=0.0), axis=-1)) & xp.any(
+            logits > -math.inf, axis=-1
+        )
+        is_number = has_largest & ~xp.isnan(x)
+        logits = xp.where(is_number[..., None], logits, 0.0)
+        logits = logits - xp.max(logits, axis=-1, keepdims=True)
+        loss = xp.log(xp.sum(xp.exp(logits), axis=-1))
+        lower, share = self._split(xp, x)
+        for place, mass in ((lower, 1 - share), (lower + 1, share)):
+            chosen = xp.take_along_axis(logits, place[..., None], axis=-1)[..., 0]
+            loss = loss - xp.astype(mass, loss.dtype) * xp.where(
+                (mass > 0) | xp.isfinite(chosen), chosen, 0.0
+            )
+        return xp.where(is_number, loss, math.nan)
+
+    def _split(self, xp: Any, x: Any) -> tuple[Any, Any]:
+        """The bin at or below each number, and the share of its mass that the next one gets."""
+        low, high = (float(self._unscaled(np, np.float64(end))) for end in (self.low, self.high))
+        x = xp.where(x < low, low, xp.where(x > high, high, xp.where(xp.isnan(x), low, x)))
+        scaled = x / (xp.sqrt(xp.abs(x) + 1) + 1) + SLOPE * x if self.scale else x
+        gap = (self.high - self.low) / (self.bins - 1)
+        # Counting bins from 0 rather than from `low` keeps small numbers precise.
+        origin, phase = divmod(-self.low / gap, 1)
+        place = scaled / gap + phase
+        lower = xp.clip(xp.floor(place), -origin, self.bins - 2 - origin)
+        share = place - lower
+        share = xp.where(share < 0, 0.0, xp.where(share > 1, 1.0, share))
+        return xp.astype(lower + origin, xp.asarray(0).dtype), share
+
+    def _unscaled(self, xp: Any, y: Any) -> Any:
+        """The inverse of h, in a form that subtracts no two numbers that are nearly equal."""
+        if not self.scale:
+            return y
+        slope = 1 + 2 * SLOPE
+        root = 2 * y / (xp.sqrt(slope**2 + 4 * SLOPE * xp.abs(y)) + slope)  # +-(sqrt(|x| + 1) - 1)
+        return root * (xp.abs(root) + 2)
+
+    def _check_logits(self, shape: tuple[int, ...], lead: tuple[int, ...]) -> None:
+        if shape != (*lead, self.bins):
+            extra = shape[len(lead) : -1] if shape[: len(lead)] == lead else ()
+            hint = (
+                f"; the extra axes {extra} often mean that a dense layer met an observation "
+                * bool(extra)
+            )
+            raise InputError(
+                f"logits must have shape {(*lead, self.bins)} for values of shape {lead}, "
+                f"got {shape}{hint}{'with several axes, so flatten it first' * bool(extra)}"
+            )

@@ -1,0 +1,131 @@
+"""What samplers and their mixtures share: seeds and epochs."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import checks
+from ..kernels.index import Ints
+from .builder import Batch
+
+# Orders ids [N] at random. Batch i is then those from `bounds[i]` to `bounds[i + 1]`.
+Deal = Callable[[Ints, np.random.Generator], Sequence[int]]
+
+
+class Batcher(ABC):
+    """Randomness is a function of `seed` and of how many draws or epochs came before."""
+
+    def __init__(self, seed: int | None) -> None:
+        self._seed = checked_seed(seed)
+        self._key = key_of(self._seed)
+        self._draws = self._epochs = 0
+
+    @property
+    def seed(self) -> int:
+        return self._seed
+
+    @abstractmethod
+    def sample(self, n: int) -> Batch: ...
+
+    @abstractmethod
+    def at(self, episode: ArrayLike, step: ArrayLike) -> Batch: ...
+
+    @abstractmethod
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None: ...
+
+    @abstractmethod
+    def _is_empty(self) -> bool: ...
+
+    @abstractmethod
+    def _is_prioritized(self) -> bool: ...
+
+    @abstractmethod
+    def _episode_count(self) -> int: ...
+
+    @abstractmethod
+    def _check_ids(self, ids: Ints) -> None:
+        """Refuse `ids` [N] that no step can have had."""
+
+    @abstractmethod
+    def _checked_size(self, size: Any) -> int:
+        """A number of rows that can fit in memory."""
+
+    @abstractmethod
+    def _anchor_ids(self) -> Ints:
+        """[N]: all of them, of which there must be some."""
+
+    @abstractmethod
+    def _batch_of_ids(self, ids: Ints, key: int, draw: int) -> Batch:
+        """The batch of those `ids` that are still anchors, with no regard to priorities."""
+
+    def epoch(
+        self, batch_size: int, *, drop_last: bool = False, number: int | None = None, start: int = 0
+    ) -> "Epoch":
+        """Every anchor once, shuffled. Each call shuffles anew.
+
+        To resume, give an epoch's `number` and `position` as `number` and `start`. Steps that
+        are added during an epoch are left out, and so are those that are evicted before their
+        turn. Priorities play no part, so every `weight` is 1.
+        """
+        size, whole = (
+            checks.integer("batch_size", batch_size, 1),
+            checks.flag("drop_last", drop_last),
+        )
+
+        def deal(ids: Ints, rng: np.random.Generator) -> Sequence[int]:
+            self._checked_size(min(size, len(ids)))
+            rng.shuffle(ids)
+            return range(0, len(ids) + (1 if whole else size), size)
+
+        return self._epoch(deal, number, start)
+
+    def _nothing(self) -> Batch:
+        """A batch of no rows."""
+        return self._batch_of_ids(np.zeros(0, np.int64), 0, 0)
+
+    def _epoch(self, deal: Deal, number: int | None, start: int) -> "Epoch":
+        number = self._epochs if number is None else checks.integer("number", number, 0)
+        epoch = Epoch(self, deal, number, start)
+        self._epochs = number + 1
+        return epoch
+
+
+class Epoch:
+    """An iterator of batches. `number` and `position` say where it is, and `len` counts all."""
+
+    def __init__(self, batcher: Batcher, deal: Deal, number: int, start: int) -> None:
+        self._batcher, self._key = batcher, key_of(batcher.seed, number)
+        self._ids = batcher._anchor_ids()
+        self._bounds = deal(self._ids, np.random.default_rng(self._key))
+        self.number = number
+        self.position = checks.integer("start", start, 0, len(self))
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        while self.position < len(self):
+            ids = self._ids[self._bounds[self.position] : self._bounds[self.position + 1]]
+            batch = self._batcher._batch_of_ids(ids, self._key, self.position)
+            self.position += 1
+            if len(batch["id"]):
+                return batch
+        raise StopIteration
+
+
+def checked_seed(seed: int | None) -> int:
+    return secrets.randbits(63) if seed is None else checks.integer("seed", seed, 0)
+
+
+@lru_cache
+def key_of(seed: int, *branch: int) -> int:
+    """A well-mixed int64, so that neighbouring seeds share no draws."""
+    return int(np.random.SeedSequence(seed, spawn_key=branch).generate_state(1, np.uint64)[0]) >> 1

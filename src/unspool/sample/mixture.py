@@ -1,0 +1,176 @@
+"""Rows from several samplers in one batch."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import checks
+from ..checks import Array
+from ..errors import EmptyError, InputError, InputTypeError, RangeError
+from ..kernels.index import NONE, Ints
+from ..ragged import offsets_of
+from .batcher import Batcher
+from .builder import Batch
+from .joining import join
+
+TAG = 1 << 62  # no store has such ids, so none can mistake a mixture's for its own
+
+
+class Mixture(Batcher):
+    """Batches whose rows come from `samplers`, in shares set by `weights`.
+
+    Rows are grouped by sampler, and `source` [B] says which. Shares vary at random or, with
+    `exact`, by less than one row. A field whose shape differs between samplers is padded with
+    zeros, and its mask then covers the axes that differ. A field that some lack is refused, unless
+    `fill_missing` gives their rows zeros and a false mask.
+
+    Each `id` also names its sampler, so `update_priorities` finds the right one; `split_ids` gives
+    the plain ones. `at` numbers the samplers' episodes in turn. Each sampler draws by its own seed.
+    """
+
+    def __init__(
+        self,
+        samplers: Iterable[Batcher],
+        weights: ArrayLike,
+        *,
+        exact: bool = False,
+        fill_missing: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(seed)
+        self._parts = tuple(samplers) if np.iterable(samplers) else ()
+        if not self._parts or not all(isinstance(part, Batcher) for part in self._parts):
+            raise InputTypeError(
+                f"samplers must be a list of one or more samplers, got {samplers!r}"
+            )
+        self.weights = weights
+        self._exact = checks.flag("exact", exact)
+        self._fill_missing = checks.flag("fill_missing", fill_missing)
+
+    @property
+    def samplers(self) -> tuple[Batcher, ...]:
+        return self._parts
+
+    @property
+    def weights(self) -> Array:
+        """[P]: the shares, which sum to 1. Assign to change them."""
+        return self._shares
+
+    @weights.setter
+    def weights(self, weights: ArrayLike) -> None:
+        shares = checks.as_numbers("weights", weights)
+        if shares.shape != (len(self._parts),):
+            raise InputError(f"weights must be {len(self._parts)} numbers, got {weights!r}")
+        shares = checks.finite("weights", shares.astype(np.float64))
+        if shares.min() < 0 or shares.max() == 0:
+            raise InputError(f"weights must be 0 or more, and not all 0, got {weights!r}")
+        shares /= shares.max()
+        shares /= shares.sum()
+        shares.flags.writeable = False
+        self._shares = shares
+
+    def __repr__(self) -> str:
+        return (
+            f"Mixture({list(self._parts)}, {self._shares.round(4).tolist()}, exact={self._exact})"
+        )
+
+    def sample(self, n: int) -> Batch:
+        """A batch of `n` rows."""
+        n, rng = self._checked_size(n), np.random.default_rng([self._key, self._draws])
+        if self._exact:  # rounding at a random point keeps each share right on average
+            totals = self._shares.cumsum()
+            bounds = np.minimum(totals / totals[-1] * n + rng.random(), n).astype(np.int64)
+            counts = np.diff(bounds, prepend=0)
+        else:
+            counts = rng.multinomial(n, self._shares)
+        batches = {}
+        for number, part in self._active():
+            try:
+                batches[number] = (
+                    part.sample(int(counts[number])) if counts[number] else part._nothing()
+                )
+            except EmptyError as error:
+                raise EmptyError(f"sampler {number} of the mixture has nothing: {error}") from None
+        self._draws += 1
+        return self._joined(batches)
+
+    def at(self, episode: ArrayLike, step: ArrayLike) -> Batch:
+        """The rows of chosen anchors, grouped by sampler. Both arrays are [B]."""
+        numbers, steps = checks.paired(episode, step)
+        bounds = offsets_of([part._episode_count() for part in self._parts])
+        if (outside := (numbers < -bounds[-1]) | (numbers >= bounds[-1])).any():
+            raise RangeError(f"there is no episode {numbers[outside][0]} among {bounds[-1]:,}")
+        numbers[numbers < 0] += bounds[-1]
+        owners = bounds.searchsorted(numbers, "right") - 1
+        return self._joined(
+            {
+                number: part.at(numbers[owners == number] - bounds[number], steps[owners == number])
+                for number, part in self._active()
+            }
+        )
+
+    def split_ids(self, ids: ArrayLike) -> tuple[Ints, Ints]:
+        """For each of a mixture's ids, its sampler's number and its id there. -1 gives -1 twice."""
+        tagged = checks.integers("ids", ids)
+        if (foreign := (tagged < TAG) & (tagged != NONE)).any():
+            raise RangeError(
+                f"id {checks.first_of(tagged, foreign)} is not a mixture's; "
+                'ids come from its `batch["id"]`, and -1 stands for none'
+            )
+        plain, owners = np.divmod(tagged - TAG, len(self._parts))
+        plain += TAG * np.array([isinstance(part, Mixture) for part in self._parts])[owners]
+        return np.where(tagged == NONE, NONE, owners), np.where(tagged == NONE, NONE, plain)
+
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+        """Send each priority to its id's sampler. Those without priorities are passed over."""
+        if not self._is_prioritized():
+            raise InputError("none of this mixture's samplers has `priority=Prioritized()`")
+        self._check_ids(checks.integers("ids", ids))
+        owners, plain = self.split_ids(ids)
+        for number, part in self._active():
+            if part._is_prioritized():  # each sees every priority, so the first refuses bad ones
+                part.update_priorities(np.where(owners == number, plain, NONE), priorities)
+
+    def _active(self) -> list[tuple[int, Batcher]]:
+        """The samplers by number, less those that are both empty and of weight 0."""
+        shares = self._shares.tolist()
+        return [
+            (i, part) for i, part in enumerate(self._parts) if shares[i] or not part._is_empty()
+        ]
+
+    def _tagged(self, ids: Ints, number: int) -> Ints:
+        return np.where(ids == NONE, NONE, TAG + (ids & TAG - 1) * len(self._parts) + number)
+
+    def _joined(self, batches: dict[int, Batch]) -> Batch:
+        for number, batch in batches.items():
+            batch["id"] = self._tagged(batch["id"], number)
+        return join(batches, self._fill_missing)
+
+    def _is_empty(self) -> bool:
+        return all(part._is_empty() for part in self._parts)
+
+    def _is_prioritized(self) -> bool:
+        return any(part._is_prioritized() for part in self._parts)
+
+    def _episode_count(self) -> int:
+        return sum(part._episode_count() for part in self._parts)
+
+    def _checked_size(self, size: Any) -> int:
+        return checks.integer("the batch size", size, 1, 2**40)
+
+    def _check_ids(self, ids: Ints) -> None:
+        owners, plain = self.split_ids(ids)
+        for number, part in enumerate(self._parts):
+            part._check_ids(plain[owners == number])
+
+    def _anchor_ids(self) -> Ints:
+        parts = [(number, part) for number, part in enumerate(self._parts) if self._shares[number]]
+        return np.concatenate([self._tagged(part._anchor_ids(), number) for number, part in parts])
+
+    def _batch_of_ids(self, ids: Ints, key: int, draw: int) -> Batch:
+        owners, plain = self.split_ids(ids)
+        return self._joined(
+            {i: part._batch_of_ids(plain[owners == i], key ^ i, draw) for i, part in self._active()}
+        )
