@@ -1,4 +1,4 @@
-"""Time draws of 256 as the buffer grows, beside the cache misses that they cannot avoid.
+"""Time draws as the buffer grows, beside the cache misses that they cannot avoid.
 
 The bare copy moves the same bytes from random rows of an array of the same size, prefetched, on
 one core, with no index and no checks.
@@ -48,19 +48,45 @@ def operations(capacity):
     }
 
 
-def main():
-    capacities = [w.CAPACITY // 10, w.CAPACITY, w.CAPACITY * 10]
-    cases = {capacity: operations(capacity) for capacity in capacities}
+def sequence_operations(capacity):
+    """Each draw follows a write, so that no list of the episodes could stay valid."""
+    buffer, length = us.Buffer(capacity), 100
+    fields = {"obs": w.floats(length + 1, w.OBS), "action": np.zeros(length, int)}
+    fields |= {"reward": w.floats(length), "value": w.floats(length), "policy": w.floats(length, 4)}
+    for _ in range(capacity // length):
+        buffer.add_episode(fields, end="terminated")
+    obs, action, reward, value, policy = (array[0] for array in fields.values())
+    writer, ends = buffer.writer(), cycle([False] * (length - 1) + [True])
+
+    def add():
+        writer.add(obs, action, reward, obs, next(ends), False, value=value, policy=policy)
+
+    draws = {
+        "32 windows of 80": (us.Windows(buffer, range(80)), 32),
+        "the same, by episode": (us.Windows(buffer, range(80), weigh="episodes"), 32),
+        "16 whole episodes": (us.Episodes(buffer), 16),
+        "256 unrolls": (us.Unroll(buffer, steps=5, n_step=10, gamma=w.GAMMA, num_actions=4), 256),
+    }
+    return {name: w.alternate(add, partial(s.sample, n)) for name, (s, n) in draws.items()}
+
+
+def compare(title, make, capacities):
+    cases = {capacity: make(capacity) for capacity in capacities}
     best = {}
     for _ in range(10):
         for capacity, named in cases.items():
             for name, operation in named.items():
                 operation()
                 best[name, capacity] = min(time_round(operation), best.get((name, capacity), 1e9))
-    print(f"{'draw of 256, us':16}" + "".join(f"{capacity:12,}" for capacity in capacities))
-    for name in cases[w.CAPACITY]:
-        print(f"{name:16}" + "".join(f"{best[name, capacity]:12.1f}" for capacity in capacities))
+    print(f"{title:22}" + "".join(f"{capacity:12,}" for capacity in capacities))
+    for name in cases[capacities[0]]:
+        print(f"{name:22}" + "".join(f"{best[name, capacity]:12.1f}" for capacity in capacities))
     print()
+
+
+def main():
+    compare("draw of 256, us", operations, [w.CAPACITY // 10, w.CAPACITY, w.CAPACITY * 10])
+    compare("sequences, us", sequence_operations, [w.CAPACITY // 100, w.CAPACITY, w.CAPACITY * 10])
 
 
 if __name__ == "__main__":

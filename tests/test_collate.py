@@ -264,6 +264,7 @@ A, B = np.ones((2, 3)), np.ones((1, 4))
         ([np.array([2**60 + 1]), np.ones(1)], {}, "cannot hold"),
         ([{"mask": A}], {}, "the key 'mask', which the batch needs"),
         ([{"a/b": 1, "a": {"b": 1}}], {}, "two fields are named 'a/b'"),
+        ([2**63 + 1, -1], {}, "cannot hold"),
         ([], {}, "one or more"),
         ([{"x": A}], {"ragged": {"y": 1}}, "ragged names 'y'"),
         ([{"x": A}], {"ragged": {"x": 2}}, "a ragged axis of 'x' must be from -2 to 1"),

@@ -91,7 +91,9 @@ def test_muzero_starts_to_learn_tic_tac_toe():
 
 
 def test_muzero_trains_on_go_at_batch_2048():
-    output = python("examples/muzero.py", *["--game", "go", "--batch", "2048", "--rounds", "3", "--tests", "0"])
+    output = python(
+        "examples/muzero.py", *["--game", "go", "--batch", "2048", "--rounds", "3", "--tests", "0"]
+    )
     assert re.search(r"3 updates .* loss \d", output)
 
 

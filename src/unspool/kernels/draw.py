@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..checks import Array
 from .anchors import Rule, anchors_start, anchors_stop, is_anchor
 from .index import NONE, Index, Ints, label_of, seek, warm
 from .jit import inline, kernel, stage
@@ -105,3 +106,18 @@ def pick_ranked(
             size -= half
         last_run = index.episodes[span(slots)[low]].last_run
         out[i] = seek(index, last_run, span(starts)[low] + rank - before[low])
+
+
+@kernel
+def share_out(totals: Array, rows: int, exact: bool, seed: int, draw: int, counts: Ints) -> None:
+    """Deal `rows` out to `counts` [P], which start at 0, by shares whose running `totals` end at 1.
+
+    If `exact`, points are evenly spaced from a random one, so shares are right on average.
+    """
+    bounds, key = span(totals), draw_key(seed, draw)
+    for i in range(rows):
+        point = (i + uniform(key, 0)) / rows if exact else uniform(key, i)
+        part = 0
+        while bounds[part] <= point and bounds[part] < 1:
+            part += 1
+        span(counts)[part] += 1

@@ -1,7 +1,9 @@
 """One field of many samples, as one padded or packed array."""
 
+import contextlib
 import math
 import sys
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from ..kernels.memory import FINDER, find_arrays
 from ..limits import require_memory
 from ..ragged import offsets_of
 
+LARGEST_JOINED = 2**15  # items; larger tensors are quicker to convert than to copy twice
 MOST_LISTED = 64  # shapes in a message
 _FINDER, _BYTE = FINDER.address, np.dtype(np.uint8)
 _ZEROS, _NO_MASK = np.zeros(0, _BYTE), np.zeros((0, 0), bool)
@@ -43,11 +46,16 @@ def join(
     name: str, values: list[Any], shaping: Shaping, packed: bool
 ) -> tuple[Array, Array | None]:
     """The values as one array, with its mask or its offsets unless they are scalars."""
-    if shaping.ragged is None and (found := _find(values)):
+    kinds = set(map(type, values))
+    if shaping.ragged is None and (found := _find(values, kinds)):
         return _copied(name, found, shaping, packed)
+    if len(kinds) == 1 and (scalars := _scalars(name, values)) is not None:
+        return scalars, None
     arrays = _as_arrays(name, values)
     if not arrays[0].ndim:
         return np.array(arrays), None
+    if shaping.ragged is None and (found := _find(arrays, {np.ndarray})):
+        return _copied(name, found, shaping, packed)
     named = _axes(name, shaping.ragged, arrays[0].ndim)
     shapes = np.array([array.shape for array in arrays])
     for axis in np.flatnonzero(shapes.min(0) != shapes.max(0)).tolist():
@@ -66,15 +74,17 @@ def join(
     return out, mask
 
 
-def _find(values: list[Any]) -> Found | None:
+def _find(values: list[Any], kinds: set[type]) -> Found | None:
     """Where the values lie, if they are NumPy arrays or tensors that can be copied as bytes."""
-    kinds, first = set(map(type, values)), values[0]
+    first = values[0]
     if kinds == {np.ndarray} and first.dtype.kind in "biuf":
         places = np.empty((len(values), 2), np.int64)
         longest = find_arrays(_FINDER, id(values), places)
         return Found(places, longest, first) if longest != NONE else None
     torch = sys.modules.get("torch")
     if torch is None or kinds != {torch.Tensor} or set(map(_DTYPE, values)) != {first.dtype}:
+        return None
+    if not first.ndim or first.numel() > LARGEST_JOINED:
         return None
     try:  # one conversion of all, as each takes longer than its copy
         joined = np.ascontiguousarray(checks.from_tensor(torch.cat(values)))
@@ -86,6 +96,21 @@ def _find(values: list[Any]) -> Found | None:
     places[:, 1] = lengths = np.fromiter(map(torch.Tensor.numel, values), np.int64) // row.size
     places[:, 0] = (lengths.cumsum() - lengths) * row.nbytes + joined.ctypes.data
     return Found(places, int(lengths.max()), joined)
+
+
+def _scalars(name: str, values: list[Any]) -> Array | None:
+    """[B], if the values, all of one type, are numbers or tensors of one dtype with no axes."""
+    if isinstance(values[0], int | float | np.number | np.bool_):
+        array = checks.as_array(repr(name), values)  # NumPy turns huge integers into floats
+        return None if type(values[0]) is int and array.dtype.kind == "f" else array
+    if (
+        hasattr(values[0], "requires_grad")
+        and not values[0].ndim
+        and len(set(map(_DTYPE, values))) == 1
+    ):
+        with contextlib.suppress(RuntimeError, TypeError):
+            return checks.as_array(repr(name), sys.modules["torch"].stack(values))
+    return None
 
 
 def _copied(name: str, found: Found, shaping: Shaping, packed: bool) -> tuple[Array, Array]:
@@ -173,9 +198,18 @@ def _pad(name: str, shaping: Shaping, dtype: np.dtype[Any]) -> Array:
     if shaping.pad is None:
         return np.zeros((), dtype)
     label = f"the pad value of {name!r}"
-    if (value := checks.as_array(label, shaping.pad)).ndim:
+    if type(shaping.pad) in (bool, int, float):
+        return _known_pad(label, shaping.pad, dtype)
+    return _checked_pad(label, shaping.pad, dtype)
+
+
+def _checked_pad(label: str, pad: Any, dtype: np.dtype[Any]) -> Array:
+    if (value := checks.as_array(label, pad)).ndim:
         raise InputError(f"{label} must be one value, got shape {value.shape}")
     return checks.cast(label, value, dtype).copy()
+
+
+_known_pad = lru_cache(typed=True)(_checked_pad)
 
 
 def _require(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

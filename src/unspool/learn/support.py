@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import checks
 from ..errors import InputError
-from .libraries import as_floats, together
+from .libraries import as_floats, constant, device_of, together
 
 SLOPE = 0.001
 WIDEST, MOST_BINS = 1e15, 2**20
@@ -39,20 +39,22 @@ class Support:
 
     def encode(self, x: Any) -> Any:
         """[...] to [..., bins]: h(x), clipped, and split between the two nearest bins."""
-        xp, x, places = together(x=x, places=np.arange(self.bins))
-        x = as_floats(xp, x)
+        xp, x = together(x=x)
+        x, places = as_floats(xp, x), xp.arange(self.bins, device=device_of(x))
         lower, share = (part[..., None] for part in self._split(xp, x))
-        masses = xp.where(places == lower, 1 - share, xp.where(places == lower + 1, share, 0.0))
-        return xp.where(xp.isnan(x)[..., None], math.nan, masses)
+        share = xp.where(xp.isnan(x)[..., None], math.nan, share)
+        return xp.where(places == lower, 1 - share, xp.where(places == lower + 1, share, 0 * share))
 
     def decode(self, probabilities: Any) -> Any:
         """[..., bins] to [...]: the number whose h is the mean of each distribution."""
-        points = np.linspace(self.low, self.high, self.bins)
-        xp, masses, points = together(probabilities=probabilities, points=points)
+        xp, masses = together(probabilities=probabilities)
         if tuple(masses.shape[-1:]) != (self.bins,):
             raise InputError(f"probabilities must be [..., {self.bins}], got {tuple(masses.shape)}")
         masses = as_floats(xp, masses)
-        mean = xp.sum(masses * xp.astype(points, masses.dtype), axis=-1)
+        points = np.linspace(self.low, self.high, self.bins)
+        mean = xp.sum(
+            masses * xp.asarray(points, dtype=masses.dtype, device=device_of(masses)), axis=-1
+        )
         is_number = xp.isfinite(mean)
         return xp.where(is_number, self._unscaled(xp, xp.where(is_number, mean, 0.0)), math.nan)
 
@@ -61,20 +63,15 @@ class Support:
         xp, logits, x = together(logits=logits, x=x)
         self._check_logits(tuple(logits.shape), tuple(x.shape))
         logits, x = as_floats(xp, logits), as_floats(xp, x)
-        has_largest = xp.isfinite(xp.sum(xp.clip(logits, min=0.0), axis=-1)) & xp.any(
-            logits > -math.inf, axis=-1
-        )
-        is_number = has_largest & ~xp.isnan(x)
-        logits = xp.where(is_number[..., None], logits, 0.0)
-        logits = logits - xp.max(logits, axis=-1, keepdims=True)
-        loss = xp.log(xp.sum(xp.exp(logits), axis=-1))
+        largest = xp.max(constant(logits), axis=-1, keepdims=True)
+        is_number = xp.isfinite(largest) & ~xp.isnan(x)[..., None]
+        logits = xp.where(is_number, logits, 0.0) - xp.where(is_number, largest, 0.0)
         lower, share = self._split(xp, x)
-        for place, mass in ((lower, 1 - share), (lower + 1, share)):
-            chosen = xp.take_along_axis(logits, place[..., None], axis=-1)[..., 0]
-            loss = loss - xp.astype(mass, loss.dtype) * xp.where(
-                (mass > 0) | xp.isfinite(chosen), chosen, 0.0
-            )
-        return xp.where(is_number, loss, math.nan)
+        masses = xp.astype(xp.stack([1 - share, share], axis=-1), logits.dtype)
+        chosen = xp.take_along_axis(logits, xp.stack([lower, lower + 1], axis=-1), axis=-1)
+        chosen = xp.where((masses > 0) | xp.isfinite(chosen), chosen, 0.0)
+        loss = xp.log(xp.sum(xp.exp(logits), axis=-1)) - xp.sum(masses * chosen, axis=-1)
+        return xp.where(is_number[..., 0], loss, math.nan)
 
     def _split(self, xp: Any, x: Any) -> tuple[Any, Any]:
         """The bin at or below each number, and the share of its mass that the next one gets."""

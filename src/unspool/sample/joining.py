@@ -18,19 +18,46 @@ _PADDED_FREELY: dict[Path, int] = {("id",): NONE, ("first",): False}  # these ne
 
 def join(batches: dict[int, Batch], fill_missing: bool) -> Batch:
     """The rows of batches by source, end to end. The batches are used up."""
-    parts, sources = list(batches.values()), list(batches)
+    parts = list(batches.values())
     kinds = {("lengths" in part, part.pop("packing", None) is not None) for part in parts}
     if len(kinds) > 1:
         raise InputError("whole episodes mix only with whole episodes, all padded or all packed")
     ((whole, packed),) = kinds
     counts = [len(part["lengths" if whole else "id"]) for part in parts]
     for key, neutral in _NEUTRAL.items():
-        for part, count in zip(parts, counts, strict=True):
-            if key not in part and any(key in other for other in parts):
-                part[key] = np.full(count, neutral)
+        if any(key in part for part in parts):
+            for part, count in zip(parts, counts, strict=True):
+                if key not in part:
+                    part[key] = np.full(count, neutral)
     for part in parts:
         part.pop("padding", None)
         part.pop("source", None)
+    try:
+        batch: Batch = _alike(parts)
+    except (KeyError, TypeError, ValueError):
+        batch = _unlike(batches, counts, packed, fill_missing)
+    batch["source"] = np.array(list(batches)).repeat(counts)
+    return batch | layout_of(batch["lengths"], packed) if whole else batch
+
+
+def _alike(nests: list[Any]) -> Any:
+    """Nests of one form, end to end."""
+    first = nests[0]
+    if len(set(map(type, nests))) > 1:
+        raise TypeError
+    if type(first) is np.ndarray:
+        return np.concatenate(nests)
+    if len(set(map(len, nests))) > 1:
+        raise KeyError
+    if type(first) is tuple:
+        return tuple(_alike(list(members)) for members in zip(*nests, strict=True))
+    return {key: _alike([nest[key] for nest in nests]) for key in first}
+
+
+def _unlike(
+    batches: dict[int, Batch], counts: list[int], packed: bool, fill_missing: bool
+) -> Batch:
+    parts, sources = list(batches.values()), list(batches)
     masks: list[dict[str, Array]] = [part.pop("mask", {}) for part in parts]
     tables = [dict(nested.leaves(part, lambda *_: False)) for part in parts]
 
@@ -61,8 +88,7 @@ def join(batches: dict[int, Batch], fill_missing: bool) -> Batch:
             joined["mask", name] = _concatenated([table[name] for table in masks], False)
 
     batch: Batch = nested.fill(nested.template(list(joined)), list(joined.values()))
-    batch["source"] = np.array(sources).repeat(counts)
-    return batch | layout_of(batch["lengths"], packed) if whole else batch
+    return batch
 
 
 def _filled(

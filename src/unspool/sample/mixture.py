@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 from .. import checks
 from ..checks import Array
 from ..errors import EmptyError, InputError, InputTypeError, RangeError
+from ..kernels.draw import share_out
 from ..kernels.index import NONE, Ints
+from ..limits import require_memory
 from ..ragged import offsets_of
 from .batcher import Batcher
 from .builder import Batch
@@ -69,7 +71,7 @@ class Mixture(Batcher):
         shares /= shares.max()
         shares /= shares.sum()
         shares.flags.writeable = False
-        self._shares = shares
+        self._shares, self._totals = shares, shares.cumsum() / shares.cumsum()[-1]
 
     def __repr__(self) -> str:
         return (
@@ -78,13 +80,8 @@ class Mixture(Batcher):
 
     def sample(self, n: int) -> Batch:
         """A batch of `n` rows."""
-        n, rng = self._checked_size(n), np.random.default_rng([self._key, self._draws])
-        if self._exact:  # rounding at a random point keeps each share right on average
-            totals = self._shares.cumsum()
-            bounds = np.minimum(totals / totals[-1] * n + rng.random(), n).astype(np.int64)
-            counts = np.diff(bounds, prepend=0)
-        else:
-            counts = rng.multinomial(n, self._shares)
+        n, counts = self._checked_size(n), np.zeros(len(self._parts), np.int64)
+        share_out(self._totals, n, self._exact, self._key, self._draws, counts)
         batches = {}
         for number, part in self._active():
             try:
@@ -141,7 +138,10 @@ class Mixture(Batcher):
         ]
 
     def _tagged(self, ids: Ints, number: int) -> Ints:
-        return np.where(ids == NONE, NONE, TAG + (ids & TAG - 1) * len(self._parts) + number)
+        plain = ids & TAG - 1 if isinstance(self._parts[number], Mixture) else ids
+        tagged = plain * len(self._parts) + (TAG + number)
+        tagged[ids == NONE] = NONE
+        return tagged
 
     def _joined(self, batches: dict[int, Batch]) -> Batch:
         for number, batch in batches.items():
@@ -158,7 +158,9 @@ class Mixture(Batcher):
         return sum(part._episode_count() for part in self._parts)
 
     def _checked_size(self, size: Any) -> int:
-        return checks.integer("the batch size", size, 1, 2**40)
+        count = checks.integer("the batch size", size, 1)
+        require_memory(32 * count, f"a batch of {count:,}", "ask for fewer")
+        return count
 
     def _check_ids(self, ids: Ints) -> None:
         owners, plain = self.split_ids(ids)
