@@ -82,7 +82,7 @@ class BufferMachine(RuleBasedStateMachine):
         self.episodes, self.writers, self.written = [], [], 0
         self.located = {}  # id: (episode, step)
         self.new_writer(num_envs, mode, seed)
-        self.make_samplers(np.random.default_rng(seed))
+        self.make_samplers(np.random.default_rng([seed, capacity, num_envs or 0]))
 
     def live(self):
         return [episode for episode in self.episodes if episode.first < len(episode.steps)]

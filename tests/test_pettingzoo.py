@@ -178,7 +178,10 @@ def test_a_reset_keeps_the_last_step_and_no_final_observation_is_invented(stop):
     [
         ({"value": [0, 0]}, "'value' must be a dict by agent"),
         ({"value": {"a": 0}}, "'value' has nothing for agent 'b'"),
-        ({"value": {"a": {"x": 0}, "b": {"y": 0}}}, "'value' must be nested alike"),
+        (
+            {"value": {"a": {"x": 0}, "b": {"y": 0}}},
+            "'value/x' is not in all: .* agent 'b' lacks it",
+        ),
         ({"value": {"a": 0, "b": np.nan}}, "'value' holds nan"),
         ({"obs": {"a": 0, "b": 0}}, "'obs' is stored already"),
         ({}, "'value' is missing"),

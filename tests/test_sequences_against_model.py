@@ -39,15 +39,16 @@ class Case:
 class WindowsCase(Case):
     def __init__(self, rng, stacked):
         super().__init__(rng, stacked)
+        self.full, self.starts = (rng.random(2) < [0.5, 0.2]).tolist()
 
         def offsets():
+            far = [0] if self.full else [0, 9, -6]
             low, high = sorted(rng.integers(-3, 5, 2).tolist())
-            return pick(rng, low, range(low, high + 1), [high, low, low], range(2), [0, 9, -6], [0])
+            return pick(rng, low, range(low, high + 1), [high, low, low], range(2), range(3), far)
 
         self.offsets = {name: offsets() for name in ["obs", "action", pick(rng, *MARKS[1:])]}
         self.offsets |= pick(rng, {}, {}, {"return_to_go": offsets()}) | {"note": 0}
         self.edges = pick(rng, {"obs", "action"}, {"obs"}, set())
-        self.full, self.starts = (rng.random(2) < [0.4, 0.2]).tolist()
         self.stack = pick(rng, 1, 1, 2, 4)
         self.weigh = "steps" if self.prioritized else pick(rng, "steps", "episodes")
         self.size = self.stack if self.stack > 1 else stacked
@@ -151,13 +152,26 @@ class EpisodesCase(Case):
 
 class SequencesMachine(BufferMachine):
     def make_samplers(self, rng):
-        cases = [kind(rng, self.stacked) for kind in [WindowsCase] * 4 + [EpisodesCase] * 2]
+        cases = [kind(rng, self.stacked) for kind in [WindowsCase] * 8 + [EpisodesCase] * 2]
         self.samplers = {case: case.sampler(self.buffer) for case in cases}
 
+    @rule(seed=SEEDS)
+    def replace_the_samplers(self, seed):
+        self.make_samplers(np.random.default_rng([seed, self.written]))
+
     def note_new_anchors(self):
-        for case in self.samplers:
-            for id_ in case.anchors(self.live()) if case.prioritized else ():
-                case.priorities.setdefault(id_, case.largest)
+        """Each must have its priority from the moment that it is one."""
+        live = self.live()
+        numbers = {id(episode): i for i, episode in enumerate(live)}
+        for case, sampler in self.samplers.items():
+            if case.prioritized and (ids := sorted(case.anchors(live))):
+                known = np.array([case.priorities.setdefault(id_, case.largest) for id_ in ids])
+                places = [(numbers[id(e)], t - e.first) for e, t in map(self.located.get, ids)]
+                weights, expected = (
+                    sampler.at(*np.transpose(places))["weight"],
+                    (known + 0.01) ** (-ALPHA * BETA),
+                )
+                np.testing.assert_allclose(weights, expected / expected.max(), rtol=1e-5)
 
     @precondition(lambda self: self.located)
     @rule(seed=SEEDS)
@@ -191,14 +205,6 @@ class SequencesMachine(BufferMachine):
                     id_ for batch in sampler.epoch(7) for id_ in case.check(batch, self.located)
                 ]
                 assert sorted(found) == sorted(anchors)
-                numbers = {id(episode): i for i, episode in enumerate(live)}
-                places = [(numbers[id(e)], t - e.first) for e, t in map(self.located.get, found)]
-                weights = sampler.at(*np.transpose(places)).get("weight")
-                if case.prioritized:
-                    expected = np.array([case.priorities[i] + 0.01 for i in found]) ** (
-                        -ALPHA * BETA
-                    )
-                    np.testing.assert_allclose(weights, expected / expected.max(), rtol=1e-5)
 
     @rule(seed=SEEDS)
     def sample_a_view(self, seed):

@@ -156,6 +156,20 @@ def test_burn_in_reads_one_state_and_writes_back_the_rest():
     assert windows.at([0, 0], [1, 5])["weight"].tolist() == [1, 0.25]
 
 
+@pytest.mark.parametrize("offsets", [{"obs": range(4)}, {"action": range(3), "obs": 0}])
+def test_a_full_window_gets_its_priority_when_its_last_step_comes(offsets):
+    buffer = us.Buffer(50)
+    writer = buffer.writer()
+    windows = us.Windows(buffer, offsets, full=True, priority=us.Prioritized(1, 1, 0), seed=0)
+    play(writer, range(4))
+    for newest in range(1, 6):
+        windows.update_priorities([newest - 1], [newest])
+        play(writer, [newest + 2, newest + 3])
+        batch = windows.sample(500)
+        weights = {i: 1 / min(i + 1, newest) for i in range(newest + 1)}
+        assert dict(zip(batch["id"], batch["weight"], strict=True)) == pytest.approx(weights)
+
+
 def test_return_to_go_follows_a_rollout_as_it_changes():
     rollout = us.Rollout()
     writer = rollout.writer()

@@ -62,23 +62,6 @@ def _walk(path: Path, value: Any, is_leaf: Callable[[Path, Any], bool]) -> Itera
             yield from _walk((*path, _key(path, key)), member, is_leaf)
 
 
-def transpose(name: str, samples: list[Any], is_ragged: Callable[[str], bool]) -> Any:
-    """A list of nests as one nest of lists. An unnamed tuple in a ragged field is no nest."""
-    first = samples[0]
-    if not isinstance(first, Mapping | tuple) or (type(first) is tuple and is_ragged(name)):
-        return samples
-    kind = Mapping if isinstance(first, Mapping) else tuple
-    for sample in samples:
-        alike = isinstance(sample, kind) and len(sample) == len(first)
-        if not alike or (isinstance(first, Mapping) and sample.keys() != first.keys()):
-            raise FieldError(
-                f"{name!r} must be nested alike in every row, got {first!r} and {sample!r}"
-            )
-    keys = first if kind is Mapping else range(len(first))
-    lists = {key: transpose(f"{name}/{key}", [s[key] for s in samples], is_ragged) for key in keys}
-    return lists if kind is Mapping else tuple(lists.values())
-
-
 def template(paths: Iterable[Path] | Mapping[Path, int]) -> Template:
     """The nesting that `paths` describe. A node is a tuple if its keys are 0, 1, ... n.
 

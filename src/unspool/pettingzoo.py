@@ -8,6 +8,7 @@ from . import checks, nested
 from .errors import FieldError, InputTypeError
 from .store.agents import AgentWriter, End
 from .store.writable import Writable
+from .transposing import Transposed
 
 with checks.needing_extra("pettingzoo"):
     from pettingzoo import AECEnv, ParallelEnv
@@ -199,4 +200,6 @@ def _by_agent(name: str, values: Any, agents: Iterable[Hashable] = ()) -> ByAgen
 
 def _rows(store: Writable, name: str, ids: list[Hashable], value_of: Callable[[Any], Any]) -> Any:
     """One value per agent, as one nest of lists."""
-    return nested.transpose(name, list(map(value_of, ids)), store._store.is_ragged)
+    values, is_ragged = list(map(value_of, ids)), store._store.is_ragged
+    rows = Transposed(values, name, lambda i: f"agent {ids[i]!r}", is_ragged)
+    return nested.map_leaves(rows.columns.__getitem__, rows.shape)

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,9 @@ import numpy as np
 from .. import checks, nested
 from ..errors import FieldError, InputError, InputTypeError
 from ..nested import is_under
-from .leaves import MOST_LISTED, Shaping, join, restored
+from ..transposing import BARE, Transposed
+from .leaves import Shaping, join, restored
 
-_BARE = "0"  # the name of a sample that is no nest
 _PLAIN = Shaping()
 _PYTHON = (bool, int, float, list, range)
 
@@ -45,8 +44,8 @@ def collate(
     if checks.flag("packed", packed) and any(x is not None for x in (ragged, multiple, size)):
         raise InputError("packed arrays have no padding, so they take no ragged, multiple or size")
     first, key = listed[0], _checked_key(key) or ("offsets" if packed else "mask")
-    columns: dict[str, list[Any]] = {}
-    shape = _transposed("", listed, columns)
+    transposed = Transposed(listed)
+    columns, shape = transposed.columns, transposed.shape
     if isinstance(shape, dict) and key in shape:
         raise FieldError(f"the samples have the key {key!r}, which the batch needs; pass `key=`")
     shapings = _shapings(columns, ragged, pad, multiple, size)
@@ -70,7 +69,7 @@ def collate(
     if isinstance(shape, dict):
         batch[key] = extras
         return batch
-    return (*batch, extras) if isinstance(first, tuple) else (batch, extras.get(_BARE))
+    return (*batch, extras) if isinstance(first, tuple) else (batch, extras.get(BARE))
 
 
 def uncollate(batch: Any, *, key: str | None = None) -> list[Any]:
@@ -88,9 +87,9 @@ def uncollate(batch: Any, *, key: str | None = None) -> list[Any]:
     elif isinstance(batch[-1], Mapping):
         extras, nest = batch[-1], tuple(batch[:-1])  # type: ignore[assignment]
     else:
-        extras, nest = {_BARE: batch[1]}, batch[0]
-    columns: dict[str, list[Any]] = {}
-    shape = _transposed("", [nest], columns)
+        extras, nest = {BARE: batch[1]}, batch[0]
+    transposed = Transposed([nest])
+    columns, shape = transposed.columns, transposed.shape
     rows = {name: _cut(name, array, extras.get(name)) for name, (array,) in columns.items()}
     if len(counts := set(map(len, rows.values()))) != 1:
         found = {name: len(values) for name, values in rows.items()}
@@ -118,59 +117,6 @@ def _checked_key(key: Any) -> str | None:
     if not isinstance(key, str | None):
         raise InputTypeError(f"key must be a string, got {key!r}")
     return key
-
-
-def _transposed(name: str, values: list[Any], columns: dict[str, list[Any]]) -> Any:
-    """The samples' nest, with a name at each leaf. `columns` gets each leaf's values."""
-    first: Any = values[0]
-    if isinstance(first, np.ndarray) or not isinstance(first, Mapping | tuple):
-        if (name := name or _BARE) in columns:
-            raise FieldError(f"two fields are named {name!r}")
-        columns[name] = values
-        return name
-    if name.count("/") > nested.DEEPEST:
-        raise FieldError(f"the samples are nested more than {nested.DEEPEST} deep")
-    kind = tuple if isinstance(first, tuple) else Mapping
-    keys = list(first) if kind is Mapping else list(range(len(first)))
-    kinds = set(map(type, values))
-    alike = all(issubclass(own, kind) for own in kinds) and len(set(map(len, values))) == 1
-    if alike and not kinds <= {dict, tuple}:  # some mappings invent what they lack
-        alike = kind is tuple or all(set(value) == set(keys) for value in values)
-    try:
-        children = [list(map(itemgetter(key), values)) for key in keys] if alike else None
-    except KeyError:
-        children = None
-    if children is None:
-        raise FieldError(_difference(name, values))
-    nests = [
-        _transposed(f"{name}/{key}" if name else str(key), child, columns)
-        for key, child in zip(keys, children, strict=True)
-    ]
-    return dict(zip(keys, nests, strict=True)) if kind is Mapping else tuple(nests)
-
-
-def _difference(name: str, values: list[Any]) -> str:
-    """What is wrong with nests that are not alike."""
-
-    def keys_of(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return range(len(value))
-        return value if isinstance(value, Mapping) else ()
-
-    keys = dict.fromkeys(key for value in values for key in keys_of(value))
-    odd = next((key for key in keys if not all(key in keys_of(value) for value in values)), None)
-    if odd is None:
-        kinds = ", ".join(sorted({type(value).__name__ for value in values}))
-        return f"{repr(name) if name else 'a sample'} must be one kind of nest, got {kinds}"
-    held = {i: odd in keys_of(value) for i, value in enumerate(values)}
-    one_of_each = {has: i for i, has in held.items()}.values()
-    shown = sorted({*range(len(values))[:MOST_LISTED], *one_of_each})
-    states = (
-        f"sample {i} "
-        + (f"has {getattr(values[i][odd], 'shape', 'it')}" if held[i] else "lacks it")
-        for i in shown
-    )
-    return f"{f'{name}/{odd}' if name else odd!r} is not in every sample: {', '.join(states)}"
 
 
 def _shapings(

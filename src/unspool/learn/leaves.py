@@ -17,9 +17,9 @@ from ..kernels.index import NONE, Ints
 from ..kernels.memory import FINDER, find_arrays
 from ..limits import require_memory
 from ..ragged import offsets_of
+from ..transposing import MOST_LISTED
 
 LARGEST_JOINED = 2**15  # items; larger tensors are quicker to convert than to copy twice
-MOST_LISTED = 64  # shapes in a message
 _FINDER, _BYTE = FINDER.address, np.dtype(np.uint8)
 _ZEROS, _NO_MASK = np.zeros(0, _BYTE), np.zeros((0, 0), bool)
 _DTYPE = attrgetter("dtype")
