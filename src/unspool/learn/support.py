@@ -85,7 +85,8 @@ class Support:
         lower = xp.clip(xp.floor(place), -origin, self.bins - 2 - origin)
         share = place - lower
         share = xp.where(share < 0, 0.0, xp.where(share > 1, 1.0, share))
-        return xp.astype(lower + origin, xp.asarray(0).dtype), share
+        number = xp.asarray(constant(lower) + origin)  # NumPy 2.0 casts no scalars
+        return xp.astype(number, xp.asarray(0).dtype), share
 
     def _unscaled(self, xp: Any, y: Any) -> Any:
         """The inverse of h, in a form that subtracts no two numbers that are nearly equal."""
