@@ -54,7 +54,8 @@ def test_import_loads_no_integration():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_in_the_docs_run(page):
     namespace = run_page(page)
-    assert {"batch", "buffer", "rollout"} & set(namespace)
+    filled = [namespace[name] for name in ("buffer", "rollout", "batch") if name in namespace]
+    assert len(filled[0]) > 0
 
 
 def test_quickstart_prints_its_rates():
@@ -99,4 +100,5 @@ def test_muzero_trains_on_go_at_batch_2048():
 def test_benchmarks_run():
     workloads = "train_per", "gae", "rec", "ppo", "tick", "seq", "muzero", "collate"
     output = python("benchmarks/run.py", *workloads, "--peers", "--rounds", 1)
+    assert re.search(r"train_per 64 +\d", output)
     assert all(re.search(rf"^{name} \w+ +\d", output, re.MULTILINE) for name in workloads)

@@ -65,7 +65,8 @@ def test_no_row_is_torn_while_another_thread_writes(width):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork")  # by Python and by JAX, which the child does not use
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*JAX is multithreaded:RuntimeWarning")  # the child uses none
 def test_large_batches_are_the_same_in_a_forked_process():
     buffer = us.Buffer(100)
     buffer.add_episode({"obs": np.arange(99_000).reshape(99, -1), "reward": [0] * 98}, end="cut")

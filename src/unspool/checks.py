@@ -66,6 +66,11 @@ def names(option: str, value: Any) -> tuple[str, ...]:
     return listed
 
 
+def is_tensor(value: Any) -> bool:
+    """Whether this is a torch tensor, or its class. torch is not imported."""
+    return hasattr(value, "requires_grad")
+
+
 def from_tensor(value: Any) -> Any:
     """A torch tensor as an array that shares its memory. Anything else is returned as it is."""
     tracked = getattr(value, "requires_grad", None)

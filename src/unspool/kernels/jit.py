@@ -21,11 +21,11 @@ _BUILD = f"{zlib.crc32(_SOURCES):08x}{'_checked' if numba.config.BOUNDSCHECK els
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_rewrites": True}
 
 
-def _compiler(**options: Any) -> Any:
+def _compiler(**options: bool) -> Any:
     return numba.njit(no_cfunc_wrapper=True, **_OPTIONS, **options)
 
 
-def _cached(function: F, **options: Any) -> F:
+def _cached(function: F, **options: bool) -> F:
     function.__qualname__ += f"_{_BUILD}"
     compiled = _compiler(**options)(function)
     with contextlib.suppress(RuntimeError):  # raised when no cache folder is writable

@@ -50,7 +50,7 @@ def collate(
         raise FieldError(f"the samples have the key {key!r}, which the batch needs; pass `key=`")
     shapings = _shapings(columns, ragged, pad, multiple, size)
 
-    has_tensors = any(hasattr(values[0], "requires_grad") for values in columns.values())
+    has_tensors = any(checks.is_tensor(values[0]) for values in columns.values())
     joined: dict[str, Any] = {}
     extras = {}
     for name, values in columns.items():
@@ -59,7 +59,7 @@ def collate(
             continue
         array, extra = join(name, values, shapings.get(name, _PLAIN), packed)
         follows = has_tensors and type(values[0]) in _PYTHON and array.dtype != checks.TEXT
-        if follows or (has_tensors and hasattr(values[0], "requires_grad")):
+        if follows or checks.is_tensor(values[0]):
             array = restored(array, values)
             extra = None if extra is None else sys.modules["torch"].from_numpy(extra)
         joined[name] = array
@@ -150,6 +150,6 @@ def _shapings(
 def _is_number(values: list[Any]) -> bool:
     """Whether a field holds numbers, rather than booleans or text."""
     first: Any = next((value for value in values if not isinstance(value, list) or value), [])
-    if hasattr(first, "requires_grad"):
+    if checks.is_tensor(first):
         return bool(first.dtype != sys.modules["torch"].bool)
     return checks.as_array("a field", first).dtype.kind in "iuf"

@@ -103,11 +103,7 @@ def _scalars(name: str, values: list[Any]) -> Array | None:
     if isinstance(values[0], int | float | np.number | np.bool_):
         array = checks.as_array(repr(name), values)  # NumPy turns huge integers into floats
         return None if type(values[0]) is int and array.dtype.kind == "f" else array
-    if (
-        hasattr(values[0], "requires_grad")
-        and not values[0].ndim
-        and len(set(map(_DTYPE, values))) == 1
-    ):
+    if checks.is_tensor(values[0]) and not values[0].ndim and len(set(map(_DTYPE, values))) == 1:
         with contextlib.suppress(RuntimeError, TypeError):
             return checks.as_array(repr(name), sys.modules["torch"].stack(values))
     return None
@@ -152,7 +148,7 @@ def _as_arrays(name: str, values: list[Any]) -> list[Array]:
 
 
 def _is_bfloat16(value: Any) -> bool:
-    return hasattr(value, "requires_grad") and value.dtype == sys.modules["torch"].bfloat16
+    return checks.is_tensor(value) and value.dtype == sys.modules["torch"].bfloat16
 
 
 def restored(array: Array, values: list[Any]) -> Any:
@@ -176,17 +172,13 @@ def _axes(name: str, ragged: Any, rank: int) -> list[int]:
 
 def _padded_shape(name: str, shape: list[int], axes: list[int], shaping: Shaping) -> list[int]:
     for option, given in (("multiple", shaping.multiple), ("size", shaping.size)):
+        if given is None:
+            continue
         label = f"the {option} of {name!r}"
-        numbers = (
-            ()
-            if given is None
-            else given
-            if isinstance(given, list | tuple)
-            else [given] * len(axes)
-        )
-        if given is not None and len(numbers) != len(axes):
+        numbers = given if isinstance(given, list | tuple) else [given] * len(axes)
+        if len(numbers) != len(axes):
             raise InputError(f"{label} must be a number, or one for each of the axes {axes}")
-        for axis, number in zip(axes, numbers, strict=False):
+        for axis, number in zip(axes, numbers, strict=True):
             wanted = checks.integer(label, number, option == "multiple", 2**40)
             if option == "size" and shape[axis] > wanted:
                 raise InputError(f"{label} is {wanted}, but axis {axis} needs {shape[axis]}")

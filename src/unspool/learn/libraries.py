@@ -31,7 +31,7 @@ def device_of(array: Any) -> Any:
 
 def constant(array: Any) -> Any:
     """The same values, with no gradient."""
-    if hasattr(array, "requires_grad"):
+    if checks.is_tensor(array):
         return array.detach()
     return sys.modules["jax"].lax.stop_gradient(array) if _is_jax(array) else array
 
@@ -55,7 +55,7 @@ def _native(array: Array) -> Array:
 
 
 def _is_foreign(value: Any) -> bool:
-    is_array = hasattr(value, "requires_grad") or hasattr(value, "__array_namespace__")
+    is_array = checks.is_tensor(value) or hasattr(value, "__array_namespace__")
     return is_array and not isinstance(value, np.ndarray | np.generic)
 
 

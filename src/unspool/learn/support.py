@@ -98,12 +98,13 @@ class Support:
 
     def _check_logits(self, shape: tuple[int, ...], lead: tuple[int, ...]) -> None:
         if shape != (*lead, self.bins):
-            extra = shape[len(lead) : -1] if shape[: len(lead)] == lead else ()
-            hint = (
-                f"; the extra axes {extra} often mean that a dense layer met an observation "
-                * bool(extra)
-            )
-            raise InputError(
+            message = (
                 f"logits must have shape {(*lead, self.bins)} for values of shape {lead}, "
-                f"got {shape}{hint}{'with several axes, so flatten it first' * bool(extra)}"
+                f"got {shape}"
             )
+            if shape[: len(lead)] == lead and (extra := shape[len(lead) : -1]):
+                message += (
+                    f"; the extra axes {extra} often mean that a dense layer met an observation "
+                    "with several axes, so flatten it first"
+                )
+            raise InputError(message)

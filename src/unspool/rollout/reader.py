@@ -6,7 +6,6 @@ from .. import checks, nested
 from ..kernels.index import Ints
 from ..kernels.minibatches import Pieces
 from ..sample.builder import Batch
-from ..sample.steps import StepReader
 from ..store.outputs import pad_values
 from ..store.source import Source
 from .plan import Plan
@@ -24,8 +23,8 @@ class Reader:
         padded = names * timed + [name for name in self.names if schema[name].ragged]
         pads = pad_values(schema, plan.pad, padded)
         source, per_step = Source(store), names if timed else self.names
-        self._fields = StepReader(source, per_step, pads, "rows" if timed else "steps")
-        self._state = StepReader(source, state, pads, "fields") if state and timed else None
+        self._fields = source._reader(per_step, pads, "rows" if timed else "steps")
+        self._state = source._reader(state, pads, "fields") if state and timed else None
         leaves, before = self._fields.outputs.leaves, self._fields.outputs.count
         if self._state:
             leaves = {path: before + i for path, i in self._state.outputs.leaves.items()} | leaves

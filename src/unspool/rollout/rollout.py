@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from .. import checks, nested
 from ..kernels.index import OPEN
 from ..limits import format_bytes
-from ..nested import is_under
 from ..sample.builder import Batch
 from ..store.writable import Names, Writable, checked_options
 from .advantages import Estimator
@@ -73,9 +72,8 @@ class Rollout(Writable):
             if field_name(name) == "id":
                 return self._store.tables.ids_of_rows(rows)
             names = self._store.expand([name], "rollout[...]")
-            frames = self.stacked if is_under(name, "obs") else None
             paths = {leaf: nested.below(self.schema.paths[leaf], name) for leaf in names}
-            arrays = self._arrays(names, rows, frames)
+            arrays = self._arrays(names, rows)
             return (
                 arrays[0] if name in paths else nested.fill(nested.template(paths.values()), arrays)
             )

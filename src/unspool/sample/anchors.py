@@ -50,7 +50,10 @@ class Anchors:
         if self._alone is None and (picker := self.picker()):
             self._alone = Pipeline(picker, Outputs(self.source._store, {}, masks=[Field((), bool)]))
         if not (self._alone and self._alone(rows, len(rows), seed, draw)):
-            pick_ranked(self._tables.address, *self.ranges(), self._by_episode, seed, draw, rows)
+            self.pick_from_list(seed, draw, rows)
+
+    def pick_from_list(self, seed: int, draw: int, rows: Ints) -> None:
+        pick_ranked(self._tables.address, *self.ranges(), self._by_episode, seed, draw, rows)
 
     def rows(self) -> Ints:
         """The row of every anchor, in episode order."""

@@ -51,7 +51,9 @@ class Staged:
     def __call__(self, rows: Ints, count: int, seed: int, draw: int, pick: bool) -> Batch:
         if pick and self._draw and (arrays := self._draw(rows, count, seed, draw)):
             return nested.fill(self._template, arrays)  # type: ignore[no-any-return]
-        if pick:
+        if pick and self._draw:  # its picker would only fail again
+            self.anchors.pick_from_list(seed, draw, rows[:count])
+        elif pick:
             self.anchors.pick(seed, draw, rows[:count])
         extra = self._prepare(rows, count, seed, draw) if self._prepare else {}
         arrays = self._build(rows, count, seed, draw) or self._refuse()

@@ -21,7 +21,6 @@ from .buckets import bucket
 from .builder import Batch
 from .prioritized import Prioritized
 from .sampler import Sampler
-from .steps import StepReader
 
 POOLED_BATCHES = 16  # a draw under a budget sorts about this many batches' worth of episodes
 
@@ -144,10 +143,10 @@ class _Builder:
         self.anchors = Anchors(source, Rule(ended=True), by_episode=True)
         names = list(schema) if fields is None else schema.expand(fields, "fields")
         pads = pad_values(schema, pad, [n for n in names if schema[n].ragged or not packed])
-        self._reader = StepReader(source, names, pads, "steps" if packed else "rows")
+        self._reader = source._reader(names, pads, "steps" if packed else "rows")
         self.sample_bytes = sum(self._reader.outputs.sizes) + 32  # per step, with its lists of rows
         observed = [name for name in names if nested.is_under(name, "obs")]
-        self._finals = StepReader(source, observed, pads, "fields") if observed else None
+        self._finals = source._reader(observed, pads, "fields") if observed else None
 
     def __call__(self, rows: Ints, count: int, seed: int, draw: int, pick: bool) -> Batch:
         tables, reader = self._store.tables, self._reader

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .. import checks, nested
 from ..checks import Array
-from ..errors import FieldError, InputError, InputTypeError
+from ..errors import InputError, InputTypeError
 from ..kernels.goals import Goals, choose_goals, relabel
 from ..kernels.index import Ints
 from ..kernels.memory import share
@@ -19,6 +19,7 @@ from ..schema import conform
 from ..store.outputs import Outputs, Take
 from ..store.pipeline import Pipeline
 from ..store.source import Source
+from .needs import require_fields
 
 GoalFunction = Callable[[Any, Any, dict[str, Any]], ArrayLike]
 
@@ -68,11 +69,7 @@ class Relabeller:
         self._options, self._source = options, source
         schema, stored = source._fields()
         achieved, desired = schema.under(ACHIEVED), schema.under(DESIRED)
-        if not achieved or not desired:
-            raise FieldError(
-                f"hindsight needs the fields {ACHIEVED!r} and {DESIRED!r}, but they are "
-                f"{', '.join(map(repr, schema))}; `rename` gives a view under other names"
-            )
+        require_fields(schema, "hindsight needs", ACHIEVED, DESIRED)
         # For each part of the desired goal, the stored field that replaces it.
         self.replacements = {DESIRED + name[len(ACHIEVED) :]: stored[name] for name in achieved}
         kinds = [{name: schema[name] for name in names} for names in (achieved, desired)]
@@ -148,6 +145,5 @@ class Relabeller:
             raise InputError("Hindsight's functions must not write to the buffer being sampled")
         self._held = bounds, rewards, endings
         if not relabel(self._changes, *self._held):
-            bad = checks.first_of(rewards, ~np.isfinite(rewards))
-            raise InputError(f"{_REWARD} must be finite, got {bad}")
+            checks.finite(_REWARD, rewards)
         return {"relabelled": relabelled}

@@ -124,8 +124,8 @@ class Mixture(Batcher):
         """Send each priority to its id's sampler. Those without priorities are passed over."""
         if not self._is_prioritized():
             raise InputError("none of this mixture's samplers has `priority=Prioritized()`")
-        self._check_ids(checks.integers("ids", ids))
         owners, plain = self.split_ids(ids)
+        self._check_parts(owners, plain)
         for number, part in self._active():
             if part._is_prioritized():  # each sees every priority, so the first refuses bad ones
                 part.update_priorities(np.where(owners == number, plain, NONE), priorities)
@@ -163,7 +163,9 @@ class Mixture(Batcher):
         return count
 
     def _check_ids(self, ids: Ints) -> None:
-        owners, plain = self.split_ids(ids)
+        self._check_parts(*self.split_ids(ids))
+
+    def _check_parts(self, owners: Ints, plain: Ints) -> None:
         for number, part in enumerate(self._parts):
             part._check_ids(plain[owners == number])
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import checks
-from ..errors import FieldError, InputTypeError
+from ..errors import InputTypeError
 from ..kernels.anchors import NEVER, Rule
 from ..kernels.jit import Stage
 from ..kernels.memory import Struct
@@ -19,7 +19,7 @@ from ..store.store import MOST_FRAMES
 from .anchors import Anchors
 from .builder import Staged
 from .hindsight import Hindsight, Relabeller
-from .numbers import number_field
+from .needs import number_field, require_fields
 from .prioritized import Prioritized
 from .sampler import Sampler
 
@@ -84,11 +84,7 @@ class Transitions(Sampler):
         source, hindsight, pad = self.source, self._hindsight, self._pad
         frames = self._stack if self._stack > 1 else source.stacked
         store, (schema, stored) = source._store, source._fields()
-        if not schema.under("obs") or not schema.under("reward"):
-            raise FieldError(
-                f"transitions need the fields 'obs' and 'reward', but they are "
-                f"{', '.join(map(repr, schema))}; `rename` gives a view under other names"
-            )
+        require_fields(schema, "transitions need", "obs", "reward")
         reward = store.columns.structs[number_field(source, "reward", "Transitions")]
         rule = Rule((frames or 1) - 1, highest=NEVER, obs_ahead=1, termination_will_do=True)
         anchors, axes = Anchors(source, rule), (frames,) if frames else ()

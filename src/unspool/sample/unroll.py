@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import checks, nested
-from ..errors import FieldError, InputError
+from ..errors import InputError
 from ..kernels.index import Column, Ints
 from ..kernels.memory import share
 from ..kernels.unroll import Targets, unroll
@@ -17,7 +17,7 @@ from ..store.source import Source
 from ..store.store import MOST_FRAMES
 from .anchors import Anchors
 from .builder import Batch, Staged
-from .numbers import number_field
+from .needs import number_field, require_fields
 from .prioritized import Prioritized
 from .sampler import Sampler
 from .tracks import Tracks
@@ -141,11 +141,7 @@ class _Builder(Staged):
 
 def _check_fields(source: Source, num_actions: int, flatten: bool) -> None:
     schema = source.schema
-    if not schema.under("obs") or "policy" not in schema:
-        raise FieldError(
-            "Unroll needs the fields 'obs' and 'policy', "
-            f"but they are {', '.join(map(repr, schema))}"
-        )
+    require_fields(schema, "Unroll needs", "obs", "policy")
     if schema["policy"].shape != (num_actions,):
         raise InputError(
             f"'policy' must have an entry for each of the {num_actions} actions, legal or not, "

@@ -17,7 +17,7 @@ from ..store.source import Source
 from ..store.store import MOST_FRAMES
 from .anchors import Anchors
 from .builder import Batch, Staged
-from .numbers import number_field
+from .needs import number_field
 from .prioritized import Prioritized
 from .sampler import Sampler
 from .tracks import MARKS, Offsets, Tracks

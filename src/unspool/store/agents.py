@@ -294,7 +294,7 @@ class AgentWriter(Closing):
 
 def _refuse_unmatchable(agents: list[Hashable]) -> None:
     """Refuse ids that would be new each time that they came."""
-    if any(hasattr(kind, "requires_grad") for kind in set(map(type, agents))):
+    if any(checks.is_tensor(kind) for kind in set(map(type, agents))):
         raise InputTypeError(
             "act: tensors hash by identity; give all ids as one tensor, or as ints"
         )

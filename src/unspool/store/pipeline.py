@@ -73,7 +73,6 @@ class Pipeline:
                 outputs.fields, outputs.large, outputs.offsets, strict=True
             )
         ]
-        self.template = outputs.template
         self._decode = outputs.decode if outputs.coded else None
         self._lead: int | tuple[int, ...] = -1  # of the last batch, which the next two describe
         self._cells = 0
@@ -83,7 +82,7 @@ class Pipeline:
     def __call__(
         self, rows: Ints, count: int, seed: int = 0, draw: int = 0, lead: tuple[int, ...] = ()
     ) -> list[Array]:
-        """The leaves of `template` for `count` samples, or none at all if a stage failed.
+        """The outputs for `count` samples, or none at all if a stage failed.
 
         `lead` is the shape of the cells, if samples are spread over those.
         """

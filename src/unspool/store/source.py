@@ -1,7 +1,7 @@
 """Reading a store: its episodes, and views of some of them or under other names."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,10 +12,9 @@ from ..checks import Array
 from ..errors import FieldError, InputError, InputTypeError, RangeError
 from ..kernels.index import TERMINATED, Ints
 from ..nested import Path, is_under
-from ..schema import Field, Schema
+from ..schema import Schema
 from .index import ENDS
-from .outputs import Outputs, Take
-from .pipeline import Pipeline, stacking
+from .steps import Kind, StepReader
 from .store import Store
 
 T = TypeVar("T")
@@ -86,7 +85,7 @@ class Source:
             step_rows = rows[: episode["length"] - episode["first"]]
             observed = [name for name in names if is_under(name, "obs")]
             others = [name for name in names if not is_under(name, "obs")]
-            result = self._read(observed, rows, self.stacked) | self._read(others, step_rows)
+            result = self._read(observed, rows) | self._read(others, step_rows)
             if "id" in asked:
                 result["id"] = self._store.tables.ids_of_rows(step_rows)
             return result
@@ -167,31 +166,20 @@ class Source:
         slot = int(self._numbered(np.array([number]))[0])
         return slot, self._store.tables.episodes[slot]
 
-    def _read(
-        self, names: list[str], rows: Ints, frames: int | None = None, only_row: bool = False
-    ) -> dict[str, Any]:
+    def _read(self, names: list[str], rows: Ints, only_row: bool = False) -> dict[str, Any]:
         if not names:
             return {}
-        arrays = self._arrays(names, rows, frames)
+        arrays = self._arrays(names, rows)
         shape = nested.template(map(self.schema.paths.__getitem__, names))
-        return dict(
-            nested.fill(shape, [a[0] for a in arrays[: len(names)]] if only_row else arrays)
-        )
+        return dict(nested.fill(shape, [array[0] for array in arrays] if only_row else arrays))
 
-    def _arrays(self, names: list[str], rows: Ints, frames: int | None) -> list[Array]:
-        """The values of some fields at some rows, and then any masks."""
-        read = self._remember(("read", frames, *names), lambda: self._reader(names, frames))
-        return read(np.resize(rows, len(rows) * (1 + frames)) if frames else rows, len(rows))
+    def _arrays(self, names: list[str], rows: Ints) -> list[Array]:
+        """The values of some fields at some rows."""
+        reader = self._remember(("read", *names), lambda: self._reader(names, {}, "fields"))
+        return reader.steps(rows)[: len(names)]
 
-    def _reader(self, names: list[str], frames: int | None) -> Pipeline:
-        schema, stored = self._fields()
-        takes = {
-            schema.paths[name]: Take(stored[name], 1 if frames else 0, (frames,) if frames else ())
-            for name in names
-        }
-        outputs = Outputs(self._store, takes, masks=[Field(frames, bool)] if frames else [])
-        steps = stacking(self._store, frames, 0, 1, *outputs.mask_places) if frames else []
-        return Pipeline(steps, outputs)
+    def _reader(self, names: Sequence[str], pads: Mapping[str, Array], kind: Kind) -> StepReader:
+        return StepReader(self._store, self._fields(), names, pads, kind)
 
     def _remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gave for this key, unless the columns have moved since."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import from_tensor
+from ..checks import from_tensor, is_tensor
 from ..errors import InputError
 from ..kernels import intake as kernel
 from ..kernels.append import offer, retry
@@ -44,7 +44,6 @@ class Writer(Closing):
             self._keeper = InfoKeeper(keep_info, num_envs is not None, autoreset == "same_step")
         self._inputs: Inputs | None = None  # made by the first call that is stored
         self._address = 0
-        self._flat = False  # no nests and no extra fields
         self._extras: tuple[str, ...] | None = None  # the extra fields, if there are no nests
         self._patience = 1  # calls of plain values until the kernel gets them unconverted
         self._tensors: list[int] = []  # which leaves have been torch tensors
@@ -75,7 +74,7 @@ class Writer(Closing):
                 'add: `info` holds "final_obs", which only same-step environments give, but this '
                 'writer has autoreset="next_step"; make it with autoreset="same_step"'
             )
-        if self._flat and not fields:
+        if not fields and self._extras == ():
             values: tuple[Any, ...] = (obs, next_obs, action, reward, terminated, truncated)
         elif tuple(fields) == self._extras:
             values = (obs, next_obs, action, reward, *fields.values(), terminated, truncated)
@@ -109,7 +108,7 @@ class Writer(Closing):
 
     def close(self) -> None:
         """Cut the open episodes, and take no more steps."""
-        self._inputs, self._extras, self._flat, self._previous = None, None, False, ()
+        self._inputs, self._extras, self._previous = None, None, ()
         self._release()
 
     def __repr__(self) -> str:
@@ -134,7 +133,7 @@ class Writer(Closing):
                 self._inputs, self._patience = None, 1
                 raise
             self._extras = None if self._keeper else inputs.flat_extras
-            self._flat, self._previous = self._extras == (), values
+            self._previous = values
 
     def _plain(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         """The leaves, with arrays that share the memory of the tensors among them."""
@@ -152,7 +151,7 @@ class Writer(Closing):
                 inputs.stage(values)
                 settled |= kernel.UNUSUAL
                 if self._patience and inputs.is_numeric:
-                    self._tensors = [i for i, v in enumerate(values) if hasattr(v, "requires_grad")]
+                    self._tensors = [i for i, v in enumerate(values) if is_tensor(v)]
                     self._patience -= all(map(_is_plain, self._plain(values)))
             elif status & kernel.SUSPECT:
                 inputs.check_values()

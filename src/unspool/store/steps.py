@@ -9,11 +9,12 @@ from ..checks import Array
 from ..kernels.index import NONE, Ints
 from ..kernels.minibatches import Marks, Pieces, lay_out, mark_steps
 from ..nested import Path, is_under
-from ..schema import Field
-from ..store.outputs import Outputs, Take
-from ..store.pipeline import Pipeline, stacking
-from ..store.source import Source
+from ..schema import Field, Schema
+from .outputs import Outputs, Take
+from .pipeline import Pipeline, stacking
+from .store import Store
 
+Kind = Literal["fields", "steps", "rows"]
 CELLS_AT, STACKS_AT = 1, 3  # lists of rows, after those of the steps
 
 
@@ -22,12 +23,14 @@ class StepReader:
 
     def __init__(
         self,
-        source: Source,
+        store: Store,
+        fields: tuple[Schema, Mapping[str, str]],
         names: Sequence[str],
         pads: Mapping[str, Array],
-        kind: Literal["fields", "steps", "rows"],
+        kind: Kind,
     ) -> None:
-        store, (schema, stored), timed = source._store, source._fields(), kind == "rows"
+        """`fields` are a source's: its schema, and the stored name of each field."""
+        (schema, stored), timed = fields, kind == "rows"
         frames = store.stacked if any(is_under(name, "obs") for name in names) else None
         masks = [Field(frames, bool)] * bool(frames) + [Field((), bool)] * timed
         takes = {
