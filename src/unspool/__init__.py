@@ -1,27 +1,35 @@
 """An experience store and batcher for reinforcement learning and robot learning."""
 
+from .dataset.dataset import Dataset
 from .errors import (
     CapacityError,
+    DataError,
     EmptyError,
     FieldError,
     InputError,
     InputTypeError,
+    MissingError,
     RangeError,
     UnspoolError,
 )
+from .formats.opening import open as open  # not in `__all__`, where it would hide the built-in
 from .learn.advantages import gae
 from .learn.collate import collate, uncollate
+from .learn.concatenate import Concatenate
 from .learn.masking import masked_mean
+from .learn.normalizer import Normalizer
 from .learn.support import Support
 from .ragged import Ragged
 from .rollout.minibatches import Minibatches
 from .rollout.rollout import Rollout
 from .sample.batcher import Epoch
 from .sample.builder import Batch
+from .sample.chunks import Chunks
 from .sample.episodes import Episodes
 from .sample.hindsight import Hindsight
 from .sample.mixture import Mixture
 from .sample.prioritized import Prioritized
+from .sample.stats import stats
 from .sample.transitions import Transitions
 from .sample.unroll import Unroll
 from .sample.windows import Windows
@@ -36,6 +44,10 @@ __all__ = [
     "Batch",
     "Buffer",
     "CapacityError",
+    "Chunks",
+    "Concatenate",
+    "DataError",
+    "Dataset",
     "EmptyError",
     "Episodes",
     "Epoch",
@@ -45,7 +57,9 @@ __all__ = [
     "InputError",
     "InputTypeError",
     "Minibatches",
+    "MissingError",
     "Mixture",
+    "Normalizer",
     "Prioritized",
     "Ragged",
     "RangeError",
@@ -61,5 +75,6 @@ __all__ = [
     "collate",
     "gae",
     "masked_mean",
+    "stats",
     "uncollate",
 ]

@@ -27,5 +27,13 @@ class EmptyError(UnspoolError, ValueError):
     """There is nothing to sample."""
 
 
+class DataError(UnspoolError, ValueError):
+    """A dataset's file is damaged, or does not hold what its format says."""
+
+
+class MissingError(DataError, FileNotFoundError):
+    """A dataset, or a file or an episode of one, is not there."""
+
+
 class CapacityError(UnspoolError, MemoryError):
     """A buffer or a batch cannot fit in memory."""

@@ -25,6 +25,13 @@ def memory_bytes() -> int:
     return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
 
 
+def cores() -> int:
+    """How many this process may use."""
+    return (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    ) or 1
+
+
 def require_memory(nbytes: int, what: str, remedy: str) -> None:
     if nbytes > memory_bytes():
         raise CapacityError(

@@ -4,13 +4,14 @@ A path is a tuple of dict keys (strings) and tuple positions (integers). Its nam
 with slashes: `("obs", "goal")` is "obs/goal".
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import FieldError, InputTypeError
 
+T = TypeVar("T")
 Path = tuple[str | int, ...]
 # Dicts and tuples whose leaves are positions in a list.
 Template = dict[str, Any] | tuple[Any, ...]
@@ -97,6 +98,49 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     return (
         tuple(map_leaves(function, x) for x in nest) if isinstance(nest, tuple) else function(nest)
     )
+
+
+def by_name(fields: Any) -> dict[str, Any]:
+    """The leaves of a dict of fields."""
+    return {name_of(path): value for path, value in leaves(fields, lambda *_: False)}
+
+
+def rebuilt(nest: Any, changes: Mapping[str, Any], name: str = "") -> Any:
+    """A copy of a nest in which some leaves, by name, are replaced."""
+    if name in changes:
+        return changes[name]
+    parent = name and name + "/"
+    if isinstance(nest, Mapping):
+        return {key: rebuilt(value, changes, parent + key) for key, value in nest.items()}
+    if isinstance(nest, tuple):
+        return tuple(rebuilt(value, changes, f"{parent}{i}") for i, value in enumerate(nest))
+    return nest
+
+
+def without(nest: Any, names: Collection[str], name: str = "") -> Any:
+    """A copy of a nest less some leaves, and less the nests that had only those."""
+    if not any(is_under(gone, name) for gone in names) and name:
+        return nest
+    members = nest.items() if isinstance(nest, Mapping) else enumerate(nest)
+    inner = {str(key): (f"{name and name + '/'}{key}", value) for key, value in members}
+    kept = {key: without(x, names, own) for key, (own, x) in inner.items() if own not in names}
+    return {key: value for key, value in kept.items() if type(value) is not dict or value}
+
+
+def expander(names: Collection[str], option: str) -> Callable[[str], list[str]]:
+    """A function from a leaf or nest, which must exist, to the `names` under it."""
+
+    def expand(parent: str) -> list[str]:
+        if not (found := [name for name in names if is_under(name, parent)]):
+            raise FieldError(f"{option} names {parent!r}, but the fields are {list(names)}")
+        return found
+
+    return expand
+
+
+def most_specific(given: Mapping[str, T], expand: Callable[[str], Iterable[str]]) -> dict[str, T]:
+    """Values by leaf, from values by leaf or nest. The longest name that covers a leaf counts."""
+    return {leaf: given[name] for name in sorted(given, key=len) for leaf in expand(name)}
 
 
 def order(shape: Template | int) -> list[int]:

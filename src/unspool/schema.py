@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +13,8 @@ from .checks import TEXT, Array
 from .errors import FieldError, InputError, InputTypeError
 from .nested import Path, is_under, name_of
 from .ragged import Ragged, as_ragged
+
+T = TypeVar("T")
 
 # Keys that batches use for their own purposes.
 RESERVED = frozenset(
@@ -80,6 +82,20 @@ class Field:
     @property
     def nbytes(self) -> int:
         return math.prod(self.stored_shape) * self.stored_dtype.itemsize
+
+    @property
+    def is_frame(self) -> bool:
+        """Whether it looks like a picture: bytes, as height x width x channels or a large grid."""
+        if self.dtype != np.uint8 or self.ragged:
+            return False
+        is_grey = len(self.shape) == 2 and min(self.shape) >= 32
+        return is_grey or self.shape[2:] in ((1,), (3,), (4,))
+
+    @property
+    def is_camera(self) -> bool:
+        """Whether it is a frame or, of another dtype and of some size, a picture or depth map."""
+        is_large = len(self.shape) == 3 and not self.ragged and min(self.shape[:2]) >= 16
+        return self.is_frame or (is_large and self.shape[2] in (1, 3))
 
     def __str__(self) -> str:
         return f"{'str' if self.dtype == TEXT else self.dtype} {self.shape}"
@@ -154,6 +170,10 @@ class Schema(Mapping[str, Field]):
             found.update(dict.fromkeys(inside))
         return list(found)
 
+    def by_field(self, given: Mapping[str, T], option: str) -> dict[str, T]:
+        """An option's values by field, from values by field or nest."""
+        return nested.most_specific(given, lambda name: self.expand([name], option))
+
     def match(self, fields: Any, where: str, required: Iterable[str]) -> dict[str, Any]:
         """The leaves of `fields` by name. All must be known, and the `required` ones present."""
         values: dict[str, Any] = {}
@@ -174,7 +194,7 @@ class Schema(Mapping[str, Field]):
         if name not in self.allow_nan and math.isnan(array.item(array.argmax())):  # NaN wins
             raise InputError(
                 f"{label} holds {checks.first_of(array, np.isnan(array))}; "
-                f"if NaN is meant, make the store with `allow_nan=[{name!r}]`"
+                f"if NaN is meant, make or open the store with `allow_nan=[{name!r}]`"
             )
         if name == "reward" and (infinite := np.isinf(array)).any():
             raise InputError(f"{label} must be finite, got {checks.first_of(array, infinite)}")

@@ -13,7 +13,7 @@ from .index import (
     run_of,
 )
 from .jit import inline, kernel
-from .memory import Struct, at, greater, lesser, span
+from .memory import Struct, at, call, greater, lesser, span
 
 NEVER = 2**62  # more steps than any episode has
 
@@ -30,6 +30,8 @@ class Rule(Struct):
     ended: bool  # the episode must not be open
     before: int  # any row with this many before it in its run, and after it, is an anchor
     after: int
+    filter: int  # a stage, or 0: (its job, a row, its step) -> whether it passes
+    filter_job: int
 
 
 @inline
@@ -54,8 +56,10 @@ def is_anchor(index: Index, row: int, rule: Rule) -> bool:
         return True  # so the episode can stay out of the cache
     if not 0 <= offset < run.count:
         return False
-    episode = index.episodes[run.episode]
-    return anchors_start(index, episode, rule) <= run.step + offset < anchors_stop(episode, rule)
+    episode, step = index.episodes[run.episode], run.step + offset
+    if not anchors_start(index, episode, rule) <= step < anchors_stop(episode, rule):
+        return False
+    return rule.filter == 0 or call(rule.filter, rule.filter_job, row, step, 0) != 0
 
 
 @kernel

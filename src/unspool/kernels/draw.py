@@ -83,23 +83,21 @@ def pick_ranked(
     slots: Ints,
     starts: Ints,
     totals: Ints,
-    by_episode: bool,
+    groups: Ints,
     seed: int,
     draw: int,
     rows: Ints,
 ) -> None:
-    """Fill `rows` [B] with uniform anchors of some episodes, by drawing their ranks.
+    """Fill `rows` [B] with anchors from ranges of steps, by drawing their ranks.
 
-    `starts` [E] are first anchor steps, and `totals` [E + 1] count the anchors before each. With
-    `by_episode`, episodes are equally likely; each must have anchors.
+    `slots` and `starts` [R] say where the ranges begin, and `totals` [R + 1] count the anchors
+    before each. `groups` [G + 1] divide them into groups that are equally likely.
     """
     index, out, before, key = at(Index, address), span(rows), span(totals), draw_key(seed, draw)
     for i in range(len(out)):
-        rank = int(uniform(key, i) * before[len(slots)])
-        low, size = 0, len(slots)
-        if by_episode:
-            low, size = int(uniform(key, 1 << 40 | i) * size), 1
-            rank = before[low] + int(uniform(key, i) * (before[low + 1] - before[low]))
+        group = int(uniform(key, 1 << 40 | i) * (len(groups) - 1))
+        low, high = span(groups)[group], span(groups)[group + 1]
+        rank, size = before[low] + int(uniform(key, i) * (before[high] - before[low])), high - low
         while size > 1:
             half = size >> 1
             low += half * (before[low + half] <= rank)

@@ -7,6 +7,8 @@ from .jit import inline, stage
 from .memory import Bytes, Span, Struct, at, clear, copy, lesser, load, prefetch, store
 from .pipeline import Work, cell_of, stretch_end
 
+ROW_BITS = 32
+
 
 class Move(Struct):
     """Copies [count, width] rows of a column. A negative row leaves its place as it is."""
@@ -60,6 +62,22 @@ def gather(address: int, work_address: int, start: int, stop: int) -> int:
                     prefetch(data, ahead + (size >> 1))
                     copy(out, to, data, row * stride, size)
                 to, i = to + size, i + 1
+    return 0
+
+
+@stage
+def refer(address: int, work_address: int, start: int, stop: int) -> int:
+    """In place of each row of a move, write its number, under the column's `kind` as a tag."""
+    moves, work = at(Moves, address).moves, at(Work, work_address)
+    for m in range(len(moves)):
+        move = moves[m]
+        out, tag = work.large if move.large else work.small, move.column.kind << ROW_BITS
+        for sample in range(start, stop):
+            to = move.out_at * work.cells + 8 * cell_of(work, sample) * move.width
+            for k in range(move.width):
+                row = work.rows[move.rows_at * work.count + sample * move.width + k]
+                if row >= 0:
+                    store(out, to + 8 * k, np.int64, tag | row)
     return 0
 
 

@@ -1,7 +1,10 @@
-"""The items of a ragged field. A row's *handle* holds the place of its first, and their count."""
+"""Copying values that rows only refer to.
+
+A row's *handle* holds the place of the first item of its ragged field, and their count.
+"""
 
 from .index import AHEAD, NONE, Ints
-from .jit import kernel
+from .jit import kernel, threaded_kernel
 from .memory import copy, equal, lesser, prefetch, span
 from .pipeline import Block
 
@@ -18,6 +21,13 @@ def copy_items(pool: Block, size: int, handles: Ints, width: int, out: Block) ->
         count = listed[i] & MOST_ITEMS
         copy(span(out), to, source, (listed[i] >> COUNT_BITS) * size, count * size)
         to += (count if width == NONE else width) * size
+
+
+@threaded_kernel
+def copy_rows(source: Block, rows: Ints, out: Block, places: Ints, size: int) -> None:
+    """Copy `rows` [N] of `size` bytes to `places` [N], while other threads run."""
+    for i in range(len(rows)):
+        copy(span(out), span(places)[i] * size, span(source), span(rows)[i] * size, size)
 
 
 @kernel

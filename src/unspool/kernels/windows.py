@@ -34,6 +34,9 @@ class Track(Struct):
     step_at: int
     return_to_go_at: int
     returns: Span[Float32]  # by row
+    chunks_at: int  # the lists that `choose_chunks` fills, or NONE
+    per_chunk: int
+    closing: int  # offsets that are read after those of the last chunk
 
 
 @stage
@@ -54,13 +57,18 @@ def expand(address: int, work_address: int, start: int, stop: int) -> int:
         last = episode.length - 1 + (job.observed and episode.final_obs)
         terminal = episode.length - 1 if episode.end == TERMINATED else NONE
         low, high, shift = run.step, run.step + run.count, run.row - run.step
+        used = len(offsets)
+        if job.chunks_at != NONE:
+            anchor += rows[job.chunks_at * count + i]
+            used = rows[(job.chunks_at + 1) * count + i] * job.per_chunk + job.closing
         for k in range(len(offsets)):
-            step, cell = lesser(greater(anchor + offsets[k], 0), last), i * len(offsets) + k
+            wanted = anchor + offsets[lesser(k, used - 1)]
+            step, cell = lesser(greater(wanted, 0), last), i * len(offsets) + k
             if not low <= step < high:
                 slot = run_at(index, slot, step)
                 run = index.runs[slot]
                 low, high, shift = run.step, run.step + run.count, run.row - run.step
-            row, real = step + shift, step == anchor + offsets[k]
+            row, real = step + shift, (step == wanted) & (k < used)
             rows[rows_at + cell], out[mask_at + cell] = row, real
             if id_at >= 0:
                 own = id_of(row, lap_start, head, index.capacity)

@@ -9,7 +9,6 @@ import numpy as np
 
 from .. import checks, nested
 from ..errors import FieldError, InputError, InputTypeError
-from ..nested import is_under
 from ..transposing import BARE, Transposed
 from .leaves import Shaping, join, restored
 
@@ -131,13 +130,8 @@ def _shapings(
         if given is None:
             continue
         if isinstance(given, Mapping):
-            by_name: dict[str, Any] = {}
-            for parent in sorted(checks.names(option, list(given)), key=len):
-                if not (names := [name for name in columns if is_under(name, parent)]):
-                    raise FieldError(
-                        f"{option} names {parent!r}, but the fields are {list(columns)}"
-                    )
-                by_name |= dict.fromkeys(names, given[parent])
+            checks.names(option, list(given))
+            by_name = nested.most_specific(given, nested.expander(columns, option))
         else:  # booleans are often masks, which one value for all fields must not make true
             by_name = {
                 name: given for name, x in columns.items() if option != "pad" or _is_number(x)

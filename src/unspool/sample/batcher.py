@@ -2,19 +2,23 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .. import checks
+from ..dataset.pool import Pool
 from ..kernels.index import Ints
+from ..limits import require_memory
 from .builder import Batch
 
 # Orders ids [N] at random. Batch i is then those from `bounds[i]` to `bounds[i + 1]`.
 Deal = Callable[[Ints, np.random.Generator], Sequence[int]]
+Keys = NDArray[np.float64]
+Pools = Mapping["Batcher", Pool]
 
 
 class Batcher(ABC):
@@ -60,18 +64,64 @@ class Batcher(ABC):
         """[N]: all of them, of which there must be some."""
 
     @abstractmethod
-    def _batch_of_ids(self, ids: Ints, key: int, draw: int) -> Batch:
+    def _batch_of_ids(self, ids: Ints, key: int, draw: int, pools: Pools) -> Batch:
         """The batch of those `ids` that are still anchors, with no regard to priorities."""
 
+    @abstractmethod
+    def _drawn(self, n: int, key: int, draw: int) -> Batch:
+        """As `sample`, but random by these numbers rather than by the calls before it."""
+
+    @abstractmethod
+    def _spread(
+        self, ids: Ints, rng: np.random.Generator, memory: int, workers: int
+    ) -> tuple[Keys, Pools]:
+        """Keys [N] to sort `ids` [N] by, and the pools of `memory` bytes that suit that order.
+
+        Keys from w to w + 1 are for worker w.
+        """
+
+    @abstractmethod
+    def _relatives(self) -> list[Mapping[str, str]]:
+        """The `relative` option of each sampler that supplies rows."""
+
+    def _reseed(self, seed: int) -> None:
+        for batcher in (self, self._unmapped()):
+            batcher._seed, batcher._key = seed, key_of(seed)
+
+    def _unmapped(self) -> "Batcher":
+        return self
+
+    def map(self, *functions: Callable[..., Batch], random: bool = False) -> "Batcher":
+        """This sampler, with each batch passed through `functions` in turn.
+
+        Each takes a batch and returns one. With `random`, it also takes a NumPy `Generator` that
+        depends only on the seed and on the batch's place, so that resuming repeats its draws.
+        """
+        from .mapped import Mapped  # which is a Batcher itself
+
+        return Mapped(self, functions, checks.flag("random", random))
+
     def epoch(
-        self, batch_size: int, *, drop_last: bool = False, number: int | None = None, start: int = 0
+        self,
+        batch_size: int,
+        *,
+        drop_last: bool = False,
+        number: int | None = None,
+        start: int = 0,
+        memory: int | None = None,
     ) -> "Epoch":
         """Every anchor once, shuffled. Each call shuffles anew.
 
         To resume, give an epoch's `number` and `position` as `number` and `start`. Steps that
         are added during an epoch are left out, and so are those that are evicted before their
         turn. Priorities play no part, so every `weight` is 1.
+
+        With `memory`, a dataset's frames are decoded about once each: spans of steps are shuffled,
+        so many bytes of them are kept decoded, and each batch draws across all that are.
         """
+        if memory is not None:
+            memory = checks.integer("memory", memory, 1)
+            require_memory(memory, "an epoch's pool", "lower `memory`")
         size, whole = (
             checks.integer("batch_size", batch_size, 1),
             checks.flag("drop_last", drop_last),
@@ -82,15 +132,17 @@ class Batcher(ABC):
             rng.shuffle(ids)
             return range(0, len(ids) + (1 if whole else size), size)
 
-        return self._epoch(deal, number, start)
+        return self._epoch(deal, number, start, memory)
 
     def _nothing(self) -> Batch:
         """A batch of no rows."""
-        return self._batch_of_ids(np.zeros(0, np.int64), 0, 0)
+        return self._batch_of_ids(np.zeros(0, np.int64), 0, 0, {})
 
-    def _epoch(self, deal: Deal, number: int | None, start: int) -> "Epoch":
+    def _epoch(
+        self, deal: Deal, number: int | None, start: int, memory: int | None = None
+    ) -> "Epoch":
         number = self._epochs if number is None else checks.integer("number", number, 0)
-        epoch = Epoch(self, deal, number, start)
+        epoch = Epoch(self, deal, number, start, memory)
         self._epochs = number + 1
         return epoch
 
@@ -98,12 +150,16 @@ class Batcher(ABC):
 class Epoch:
     """An iterator of batches. `number` and `position` say where it is, and `len` counts all."""
 
-    def __init__(self, batcher: Batcher, deal: Deal, number: int, start: int) -> None:
+    def __init__(
+        self, batcher: Batcher, deal: Deal, number: int, start: int, memory: int | None
+    ) -> None:
         self._batcher, self._key = batcher, key_of(batcher.seed, number)
         self._ids = batcher._anchor_ids()
         self._bounds = deal(self._ids, np.random.default_rng(self._key))
         self.number = number
         self.position = checks.integer("start", start, 0, len(self))
+        self._memory, self._workers = memory, 1
+        self._pools: Pools | None = None
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -113,12 +169,28 @@ class Epoch:
 
     def __next__(self) -> Batch:
         while self.position < len(self):
-            ids = self._ids[self._bounds[self.position] : self._bounds[self.position + 1]]
-            batch = self._batcher._batch_of_ids(ids, self._key, self.position)
-            self.position += 1
+            place = self._pooled_place(self._memory) if self._memory else self.position
+            ids = self._ids[self._bounds[place] : self._bounds[place + 1]]
+            batch = self._batcher._batch_of_ids(ids, self._key, self.position, self._pools or {})
+            self.position += self._workers
             if len(batch["id"]):
                 return batch
+        self._pools = {}
         raise StopIteration
+
+    def _share(self, worker: int, workers: int) -> None:
+        """Give only one worker's batches, of those that are left. Call this before the first."""
+        self.position, self._workers = self.position + worker, workers
+
+    def _pooled_place(self, memory: int) -> int:
+        """Each worker takes a stretch of the order, so that it alone decodes those spans."""
+        workers = self._workers
+        if self._pools is None:
+            rng = np.random.default_rng([self._key, 1])
+            keys, self._pools = self._batcher._spread(self._ids, rng, memory // workers, workers)
+            self._ids = self._ids[keys.argsort(kind="stable")]
+        (turn, worker), (turns, longer) = divmod(self.position, workers), divmod(len(self), workers)
+        return worker * turns + min(worker, longer) + turn
 
 
 def checked_seed(seed: int | None) -> int:

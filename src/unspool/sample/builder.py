@@ -1,6 +1,6 @@
 """From anchors to a batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn, Protocol
 
 from .. import nested
@@ -19,6 +19,8 @@ class Builder(Protocol):
     anchors: Anchors
     rows_per_sample: int
     sample_bytes: int
+    fetched: Collection[str]  # the stored fields that it fetches from files
+    reach: tuple[int, int]  # the earliest and latest step of those, from the anchor
 
     def __call__(self, rows: Ints, count: int, seed: int, draw: int, pick: bool) -> Batch:
         """`rows` is [count * rows_per_sample]: the anchors, then scratch space.
@@ -31,6 +33,7 @@ class Staged:
     """A builder that is one pipeline.
 
     `prepare(rows, count, seed, draw)` sees the anchors first, and may add keys to the batch.
+    `finish(batch)` sees the batch last.
     """
 
     def __init__(
@@ -39,13 +42,17 @@ class Staged:
         steps: Steps,
         outputs: Outputs,
         rows_per_sample: int,
+        reach: tuple[int, int],
         prepare: Prepare | None = None,
+        finish: Callable[[Batch], None] | None = None,
     ) -> None:
         self.anchors, self.rows_per_sample = anchors, rows_per_sample
-        self.sample_bytes = sum(outputs.sizes)
-        self._template, self._prepare = outputs.template, prepare
+        self.sample_bytes, self.reach = outputs.sample_bytes, reach
+        self.fetched: Collection[str] = set(outputs.fetched.values())
+        self._template, self._prepare, self._finish = outputs.template, prepare, finish
         self._build = Pipeline(steps, outputs)
-        picker = [] if prepare else anchors.picker()  # drawing and building in one go is fastest
+        # Drawing and building in one go is fastest.
+        picker = [] if prepare or finish else anchors.picker()
         self._draw = Pipeline([*picker, *steps], outputs) if picker else None
 
     def __call__(self, rows: Ints, count: int, seed: int, draw: int, pick: bool) -> Batch:
@@ -59,6 +66,8 @@ class Staged:
         arrays = self._build(rows, count, seed, draw) or self._refuse()
         batch: Batch = nested.fill(self._template, arrays)
         batch.update(extra)
+        if self._finish:
+            self._finish(batch)
         return batch
 
     def _refuse(self) -> NoReturn:

@@ -1,6 +1,6 @@
 """Whole episodes, padded or packed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -88,10 +88,14 @@ class Episodes(Sampler):
         drop_last: bool = False,
         number: int | None = None,
         start: int = 0,
+        memory: int | None = None,
     ) -> Epoch:
         """Every episode once, in batches of `batch_size`, or under a budget of `steps`."""
         if (budget := _budget(batch_size, steps)) is None:
-            return super().epoch(batch_size, drop_last=drop_last, number=number, start=start)  # type: ignore[arg-type]
+            size: Any = batch_size
+            return super().epoch(
+                size, drop_last=drop_last, number=number, start=start, memory=memory
+            )
         if checks.flag("drop_last", drop_last):
             raise InputError("drop_last needs a batch_size; under a budget, sizes vary anyway")
 
@@ -134,17 +138,21 @@ def _budget(count: Any, steps: Any) -> int | None:
 
 
 class _Builder:
-    rows_per_sample = 1
+    rows_per_sample, reach = 1, (0, 0)
+    fetched: Collection[str] = ()  # an epoch reads each once, with no need of a pool
 
     def __init__(
         self, source: Source, packed: bool, fields: Sequence[str] | None, pad: Any
     ) -> None:
         self._store, self._packed, schema = source._store, packed, source.schema
-        self.anchors = Anchors(source, Rule(ended=True), by_episode=True)
+        self.anchors = Anchors(source, Rule(ended=True), by_episode=True, whole=True)
         names = list(schema) if fields is None else schema.expand(fields, "fields")
+        source._load(names)
         pads = pad_values(schema, pad, [n for n in names if schema[n].ragged or not packed])
         self._reader = source._reader(names, pads, "steps" if packed else "rows")
-        self.sample_bytes = sum(self._reader.outputs.sizes) + 32  # per step, with its lists of rows
+        self.sample_bytes = (
+            self._reader.outputs.sample_bytes + 32
+        )  # per step, with its lists of rows
         observed = [name for name in names if nested.is_under(name, "obs")]
         self._finals = source._reader(observed, pads, "fields") if observed else None
 

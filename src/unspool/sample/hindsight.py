@@ -95,7 +95,7 @@ class Relabeller:
             if name.startswith("info/") or path[0] not in nests:
                 takes[2, *path[name.startswith("info/") :]] = Take(stored[name])
         outputs = Outputs(source._store, takes)
-        self._gather, self._step_bytes = Pipeline([], outputs), 32 + sum(outputs.sizes)
+        self._gather, self._step_bytes = Pipeline([], outputs), 32 + outputs.sample_bytes
         self._arguments = outputs.template
         if len(self._arguments) == 2:
             self._arguments = (*self._arguments, {})

@@ -1,6 +1,6 @@
 """Rows from several samplers in one batch."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..kernels.draw import share_out
 from ..kernels.index import NONE, Ints
 from ..limits import require_memory
 from ..ragged import offsets_of
-from .batcher import Batcher
+from .batcher import Batcher, Keys, Pools, key_of
 from .builder import Batch
 from .joining import join
 
@@ -47,6 +47,7 @@ class Mixture(Batcher):
             raise InputTypeError(
                 f"samplers must be a list of one or more samplers, got {samplers!r}"
             )
+        self._nested = np.array([isinstance(part._unmapped(), Mixture) for part in self._parts])
         self.weights = weights
         self._exact = checks.flag("exact", exact)
         self._fill_missing = checks.flag("fill_missing", fill_missing)
@@ -80,17 +81,26 @@ class Mixture(Batcher):
 
     def sample(self, n: int) -> Batch:
         """A batch of `n` rows."""
+        batch = self._mixed(n, self._key, self._draws, lambda _, part, count: part.sample(count))
+        self._draws += 1
+        return batch
+
+    def _drawn(self, n: int, key: int, draw: int) -> Batch:
+        return self._mixed(n, key, draw, lambda i, part, m: part._drawn(m, key_of(key, i), draw))
+
+    def _mixed(
+        self, n: int, key: int, draw: int, take: Callable[[int, Batcher, int], Batch]
+    ) -> Batch:
         n, counts = self._checked_size(n), np.zeros(len(self._parts), np.int64)
-        share_out(self._totals, n, self._exact, self._key, self._draws, counts)
+        share_out(self._totals, n, self._exact, key, draw, counts)
         batches = {}
         for number, part in self._active():
             try:
                 batches[number] = (
-                    part.sample(int(counts[number])) if counts[number] else part._nothing()
+                    take(number, part, int(counts[number])) if counts[number] else part._nothing()
                 )
             except EmptyError as error:
                 raise EmptyError(f"sampler {number} of the mixture has nothing: {error}") from None
-        self._draws += 1
         return self._joined(batches)
 
     def at(self, episode: ArrayLike, step: ArrayLike) -> Batch:
@@ -117,7 +127,7 @@ class Mixture(Batcher):
                 'ids come from its `batch["id"]`, and -1 stands for none'
             )
         plain, owners = np.divmod(tagged - TAG, len(self._parts))
-        plain += TAG * np.array([isinstance(part, Mixture) for part in self._parts])[owners]
+        plain += TAG * self._nested[owners]
         return np.where(tagged == NONE, NONE, owners), np.where(tagged == NONE, NONE, plain)
 
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
@@ -138,7 +148,7 @@ class Mixture(Batcher):
         ]
 
     def _tagged(self, ids: Ints, number: int) -> Ints:
-        plain = ids & TAG - 1 if isinstance(self._parts[number], Mixture) else ids
+        plain = ids & TAG - 1 if self._nested[number] else ids
         tagged = plain * len(self._parts) + (TAG + number)
         tagged[ids == NONE] = NONE
         return tagged
@@ -173,8 +183,26 @@ class Mixture(Batcher):
         parts = [(number, part) for number, part in enumerate(self._parts) if self._shares[number]]
         return np.concatenate([self._tagged(part._anchor_ids(), number) for number, part in parts])
 
-    def _batch_of_ids(self, ids: Ints, key: int, draw: int) -> Batch:
+    def _relatives(self) -> list[Mapping[str, str]]:
+        return [relative for part in self._parts for relative in part._relatives()]
+
+    def _spread(
+        self, ids: Ints, rng: np.random.Generator, memory: int, workers: int
+    ) -> tuple[Keys, Pools]:
+        (owners, plain), keys = self.split_ids(ids), np.empty(len(ids))
+        pools: Pools = {}
+        present = np.flatnonzero(np.bincount(owners))
+        for number in present:
+            own, share = owners == number, memory // len(present)
+            keys[own], found = self._parts[number]._spread(plain[own], rng, share, workers)
+            pools = {**pools, **found}
+        return keys, pools
+
+    def _batch_of_ids(self, ids: Ints, key: int, draw: int, pools: Pools) -> Batch:
         owners, plain = self.split_ids(ids)
         return self._joined(
-            {i: part._batch_of_ids(plain[owners == i], key ^ i, draw) for i, part in self._active()}
+            {
+                i: part._batch_of_ids(plain[owners == i], key ^ i, draw, pools)
+                for i, part in self._active()
+            }
         )

@@ -28,4 +28,16 @@ def number_field(source: Source, name: str, user: str, may_be_text: bool = False
             f"{user} needs one integer, float32 or float64 per step, but {name!r} is "
             f"{field or 'a nest'}"
         )
+    source._load([name])
+    return stored[name]
+
+
+def label_field(source: Source, name: str, user: str) -> str:
+    """The stored name of a field whose values are compared between steps."""
+    schema, stored = source._fields()
+    if schema[name].ragged or stored[name] in source._store.fetched:
+        raise InputError(
+            f"{user} needs text or a few numbers per step, but {name!r} is {schema[name]}"
+        )
+    source._load([name])
     return stored[name]

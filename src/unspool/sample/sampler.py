@@ -1,18 +1,21 @@
 """What every sampler shares: drawing, choosing and enumerating anchors."""
 
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import checks
+from ..dataset.pool import spread
+from ..dataset.store import FileStore
 from ..errors import EmptyError, InputError, InputTypeError
 from ..kernels.index import NONE, Ints
 from ..limits import memory_bytes, require_memory
 from ..store.source import Source
-from .batcher import Batcher
+from .batcher import Batcher, Keys, Pools
 from .builder import Batch, Builder
 from .prioritized import Prioritized, PriorityTree
 
@@ -24,9 +27,13 @@ Parts = tuple[Builder, PriorityTree | None]
 class Sampler(Batcher):
     """Batches from one source."""
 
+    _relative: Mapping[str, str] = {}
+
     def __init__(self, source: Source, priority: Prioritized | None, seed: int | None) -> None:
         if not isinstance(source, Source):
-            raise InputTypeError(f"source must be a Buffer, a Rollout or a view, got {source!r}")
+            raise InputTypeError(
+                f"source must be a Buffer, a Rollout, a dataset or a view, got {source!r}"
+            )
         if not isinstance(priority, Prioritized | None):
             raise InputTypeError(f"priority must be a Prioritized(...) or None, got {priority!r}")
         super().__init__(seed)
@@ -35,6 +42,15 @@ class Sampler(Batcher):
         self._parts: tuple[Hashable, Parts] | None = None
         self._ready: Parts | None = None  # the parts, if they can never be outdated
         self._largest_batch = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Samplers of datasets can be sent to other processes, which set them up anew."""
+        if self._priority is not None:
+            raise InputTypeError("a sampler with priorities cannot be pickled or copied")
+        return vars(self) | {"_lock": None, "_parts": None, "_ready": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=state["_source"]._store.lock)
 
     @property
     def source(self) -> Source:
@@ -117,6 +133,29 @@ class Sampler(Batcher):
         rows[: len(picked)] = picked
         return build(rows, len(picked), key, draw, False)
 
+    def _drawn(self, n: int, key: int, draw: int) -> Batch:
+        with self._lock:
+            own, self._key, self._draws = (self._key, self._draws), key, draw
+            try:
+                return self.sample(n)
+            finally:
+                self._key, self._draws = own
+
+    def _spread(
+        self, ids: Ints, rng: np.random.Generator, memory: int, workers: int
+    ) -> tuple[Keys, Pools]:
+        with self._lock:
+            build, store = self._prepare()[0], self.source._store
+            if not (isinstance(store, FileStore) and build.fetched and len(ids)):
+                return rng.random(len(ids)) * workers, {}
+            columns = {store.filed[name] for name in build.fetched}
+            rows = self._rows_of_ids(ids)
+            keys, pool = spread(rows, columns, build.reach, memory, workers, rng)
+            return keys, {self: pool}
+
+    def _relatives(self) -> list[Mapping[str, str]]:
+        return [self._relative]
+
     def _is_empty(self) -> bool:
         return not len(self.source)
 
@@ -141,10 +180,11 @@ class Sampler(Batcher):
             rows = self.source._store.tables.rows_of_ids(ids.copy(), rule)
             return rows.compress(rows != NONE)
 
-    def _batch_of_ids(self, ids: Ints, key: int, draw: int) -> Batch:
+    def _batch_of_ids(self, ids: Ints, key: int, draw: int, pools: Pools) -> Batch:
         with self._lock:
             rows = self._rows_of_ids(ids)
-            batch = self._batch(rows, key, draw)
+            with pools[self].serving(rows) if self in pools else nullcontext():
+                batch = self._batch(rows, key, draw)
             if self._priority:
                 batch["weight"] = np.ones(len(rows), np.float32)
             return batch

@@ -85,6 +85,7 @@ class Transitions(Sampler):
         frames = self._stack if self._stack > 1 else source.stacked
         store, (schema, stored) = source._store, source._fields()
         require_fields(schema, "transitions need", "obs", "reward")
+        source._load(schema)
         reward = store.columns.structs[number_field(source, "reward", "Transitions")]
         rule = Rule((frames or 1) - 1, highest=NEVER, obs_ahead=1, termination_will_do=True)
         anchors, axes = Anchors(source, rule), (frames,) if frames else ()
@@ -118,4 +119,5 @@ class Transitions(Sampler):
         for number, rows_at in enumerate(sides.values()):
             if frames:
                 steps += stacking(store, frames, number, rows_at, outputs.mask_places[number])
-        return Staged(anchors, steps, outputs, goals_at + (frames or 1) * bool(relabel), relabel)
+        lists, reach = goals_at + (frames or 1) * bool(relabel), (1 - (frames or 1), self.n_step)
+        return Staged(anchors, steps, outputs, lists, reach, relabel)

@@ -116,7 +116,8 @@ class _Builder(Staged):
             setattr(job, f"{name}_mask_at", outputs.offsets[outputs.leaves["mask", name]])
         self._known_finals = 0
         anchors = Anchors(source, tracks.rule(full=False))
-        super().__init__(anchors, [*stages, (unroll, job)], outputs, tracks.rows_per_sample)
+        stages.append((unroll, job))
+        super().__init__(anchors, stages, outputs, tracks.rows_per_sample, tracks.reach)
 
     def __call__(self, rows: Ints, count: int, seed: int, draw: int, pick: bool) -> Batch:
         if len(finals := self._store.finals) != self._known_finals:

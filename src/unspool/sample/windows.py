@@ -1,28 +1,28 @@
 """Windows of steps, for learners that read more than one."""
 
 from collections.abc import Mapping, Sequence
-from operator import length_hint
 from typing import Any, Literal
 
 import numpy as np
 
-from .. import checks
-from ..errors import InputError, InputTypeError
+from .. import checks, nested
+from ..errors import InputError
 from ..kernels.index import Ints
 from ..kernels.memory import share
 from ..kernels.windows import Sums, Track, sum_returns
 from ..schema import Schema
 from ..store.outputs import pad_values
+from ..store.pipeline import Steps
 from ..store.source import Source
 from ..store.store import MOST_FRAMES
 from .anchors import Anchors
 from .builder import Batch, Staged
 from .needs import number_field
+from .offsets import Offsets, checked_offsets
 from .prioritized import Prioritized
+from .relative import Subtraction, checked_relative
 from .sampler import Sampler
-from .tracks import MARKS, Offsets, Tracks
-
-MOST_OFFSETS, FARTHEST = 2**20, 2**40
+from .tracks import MARKS, Tracks
 
 
 class Windows(Sampler):
@@ -38,7 +38,8 @@ class Windows(Sampler):
 
     `pad` is "edge" (the nearest real step), a value, or a map by field. `full` draws only windows
     with no padding, and `starts` only each episode's first. `weigh="episodes"` makes episodes
-    equally likely, rather than steps. `stack` is as for `Transitions`.
+    equally likely, rather than steps. `stack` is as for `Transitions`. `relative` maps a field to
+    the one whose value at the anchor is subtracted from it.
     """
 
     def __init__(
@@ -52,13 +53,12 @@ class Windows(Sampler):
         weigh: Literal["steps", "episodes"] = "steps",
         gamma: float = 1.0,
         stack: int = 1,
+        relative: Mapping[str, str] | None = None,
         priority: Prioritized | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(source, priority, seed)
-        by_field = offsets if isinstance(offsets, Mapping) else {...: offsets}
-        checks.names("offsets", [name for name in by_field if name is not ...])
-        self._offsets = {name: _checked(name, given) for name, given in by_field.items()}
+        self._offsets, self._relative = checked_offsets(offsets), checked_relative(relative)
         self._pad, self._full = pad, checks.flag("full", full)
         self._starts = checks.flag("starts", starts)
         self._weigh = checks.choice("weigh", weigh, ("steps", "episodes"))
@@ -68,15 +68,17 @@ class Windows(Sampler):
         self._stack = checks.integer("stack", stack, 1, MOST_FRAMES)
 
     def __repr__(self) -> str:
-        named = ", ".join("..." if name is ... else repr(name) for name in self._offsets)
         return (
-            f"Windows(of {named}, full={self._full}, starts={self._starts}, "
+            f"Windows(of {self._named()}, full={self._full}, starts={self._starts}, "
             f"weigh={self._weigh!r}, priority={self.priority}, seed={self.seed})"
         )
 
+    def _named(self) -> str:
+        return ", ".join("..." if name is ... else repr(name) for name in self._offsets)
+
     def _builder(self) -> Staged:
         source, schema = self.source, self.source.schema
-        tracks, offsets, summed = Tracks(source, self._stack), _by_leaf(schema, self._offsets), None
+        tracks, offsets, summed = Tracks(source, self._stack), self._by_leaf(schema), None
         pads = pad_values(
             schema, self._pad, [name for name in offsets if name in schema], edge=True
         )
@@ -85,36 +87,33 @@ class Windows(Sampler):
                 tracks.take(name, given, pads.get(name))
             elif (track := tracks.mark(name, given)) and name == "return_to_go":
                 summed = _ReturnsToGo(source, self._gamma, track)
+        subtract = Subtraction(self._relative, schema, offsets, tracks) if self._relative else None
+        anchors, choosing = self._anchors(tracks, ended=summed is not None)
+        steps, outputs = tracks.finish()
+        lists, reach = tracks.rows_per_sample, tracks.reach
+        return Staged(anchors, [*choosing, *steps], outputs, lists, reach, summed, subtract)
+
+    def _by_leaf(self, schema: Schema) -> dict[str, Offsets]:
+        """The offsets of each field and mark."""
+        named = dict(self._offsets)
+        others = named.pop(..., None)
+        found: dict[str, Offsets] = {}
+        if others is not None:
+            found = dict.fromkeys([*schema, "first", "terminated"], others)
+
+        def leaves(name: str) -> list[str]:
+            is_mark = name in MARKS and not schema.under(name)
+            return [name] if is_mark else schema.expand([name], "offsets")
+
+        return found | {"id": 0} | nested.most_specific(named, leaves)
+
+    def _anchors(self, tracks: Tracks, ended: bool) -> tuple[Anchors, Steps]:
+        """The anchors, and the steps that go between them and the tracks."""
         rule = tracks.rule(self._full)
-        rule.ended = summed is not None
+        rule.ended = ended
         if self._starts:
             rule.highest = rule.lowest
-        anchors = Anchors(source, rule, by_episode=self._starts or self._weigh == "episodes")
-        return Staged(anchors, *tracks.finish(), tracks.rows_per_sample, summed)
-
-
-def _checked(name: Any, given: Any) -> Offsets:
-    label = "offsets" if name is ... else f"the offsets of {name!r}"
-    if length_hint(given[: MOST_OFFSETS + 1] if isinstance(given, range) else given) > MOST_OFFSETS:
-        raise InputError(f"{label} may number at most {MOST_OFFSETS:,}")
-    offsets = checks.integers(label, given)
-    if offsets.ndim > 1 or not offsets.size:
-        raise InputTypeError(f"{label} must be an integer or a list of some, got {given!r}")
-    for extreme in (offsets.min(), offsets.max()):
-        checks.integer(label, extreme, -FARTHEST, FARTHEST)
-    return tuple(offsets.tolist()) if offsets.ndim else int(offsets)
-
-
-def _by_leaf(schema: Schema, offsets: dict[Any, Offsets]) -> dict[str, Offsets]:
-    """The offsets of each field and mark. The most specific name counts."""
-    found = dict.fromkeys([*schema, "first", "terminated"], offsets[...]) if ... in offsets else {}
-    found["id"] = 0
-    for name in sorted(offsets.keys() - {...}, key=lambda name: (len(name), name)):
-        is_mark = name in MARKS and not schema.under(name)
-        found |= dict.fromkeys(
-            [name] if is_mark else schema.expand([name], "offsets"), offsets[name]
-        )
-    return found
+        return Anchors(self.source, rule, by_episode=self._starts or self._weigh == "episodes"), []
 
 
 class _ReturnsToGo:

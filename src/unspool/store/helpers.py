@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import cache
 from queue import SimpleQueue
 
+from ..limits import cores
+
 MOST_HELPERS = 3
 
 
@@ -19,9 +21,8 @@ def invite_helpers(job: Callable[[], None], wanted: int) -> None:
 @cache
 def _pool(process: int) -> tuple[SimpleQueue[Callable[[], None]], int]:
     """One per process, as threads do not survive a fork."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-    helpers = min((cores or 1) - 1, MOST_HELPERS)
+    helpers = min(cores() - 1, MOST_HELPERS)
 
     def serve() -> None:
         while True:

@@ -54,7 +54,7 @@ class Outputs:
         pads: Mapping[Path, Array] = {},
     ) -> None:
         columns, numbers = store.columns, {path: i for i, path in enumerate([*takes, *computed])}
-        taken = [_stored(columns.fields[take.field], take.axes) for take in takes.values()]
+        taken = [_stored(store, take) for take in takes.values()]
         self.fields = [*taken, *computed.values(), *masks]
         self.large = [i < len(takes) and f.nbytes > SMALL for i, f in enumerate(self.fields)]
         self.offsets, self.sizes = [0] * len(self.fields), [0, 0]
@@ -65,19 +65,22 @@ class Outputs:
         self.places = {path: self.offsets[i] for path, i in numbers.items()}
         self.mask_places = self.offsets[len(numbers) :]
 
-        moves = [
-            Move(
-                columns.structs[take.field],
-                math.prod(take.axes),
-                take.rows_at,
-                *self._at(numbers[p]),
-            )
-            for p, take in (*takes.items(), *overlays.items())
-        ]
-        self.moves = Moves(share((Move * len(moves))(*moves)))
+        moves: tuple[list[Move], list[Move]] = [], []
+        for path, take in (*takes.items(), *overlays.items()):
+            where = math.prod(take.axes), take.rows_at, *self._at(numbers[path])
+            moves[take.field in store.fetched].append(Move(columns.structs[take.field], *where))
+        self.moves, references = (Moves(share((Move * len(some))(*some))) for some in moves)
+        self.references = references if moves[1] else None
+        self.fetched = {
+            i: t.field for i, t in enumerate(takes.values()) if t.field in store.fetched
+        }
+        self.sample_bytes = sum(self.sizes) + sum(
+            math.prod(taken[i].shape) * columns.fields[name].nbytes
+            for i, name in self.fetched.items()
+        )
         self._patterns = {numbers[path]: pad for path, pad in pads.items()}
 
-        self._columns, self._texts = columns, []
+        self._store, self._columns, self._texts = store, columns, []
         self._ragged: list[tuple[int, str, int | None]] = []
         owners = {path: take.mask for path, take in takes.items()} | dict(masked)
         leaves = numbers | {
@@ -96,7 +99,7 @@ class Outputs:
         self.blanks = _table(fills) if fills else None
         self.leaves, self.count = leaves, len(self.fields) + len(self._ragged)
         self.template = nested.template(leaves)
-        self.coded = bool(self._texts or self._ragged)
+        self.coded = bool(self._texts or self._ragged or self.fetched)
 
     def _at(self, output: int) -> tuple[int, bool]:
         return self.offsets[output], self.large[output]
@@ -108,7 +111,7 @@ class Outputs:
     def _fill(self, output: int, mask: int | None = None) -> Fill:
         """How to pad an output's cells, or those that a mask covers."""
         field, axes = self.fields[output], () if mask is None else self.fields[mask].shape
-        is_coded = output in self._texts or any(output == i for i, _, _ in self._ragged)
+        is_coded = output in (*self._texts, *self.fetched, *(i for i, _, _ in self._ragged))
         value = 0 if is_coded else self._patterns.get(output, 0)
         pattern = np.full(field.shape[len(axes) :], value, field.dtype).reshape(-1).view(np.uint8)
         needed = share(pattern[: len(pattern) * pattern.any()])
@@ -117,7 +120,13 @@ class Outputs:
         )
 
     def decode(self, arrays: list[Any]) -> None:
-        """Replace codes by text and handles by items, and append the masks of those."""
+        """Replace codes, references and handles by their values, and append the masks of items."""
+        if self.fetched:
+            asked = [
+                (name, arrays[i], self._patterns.get(i, 0)) for i, name in self.fetched.items()
+            ]
+            for i, values in zip(self.fetched, self._store.fetch(asked), strict=True):
+                arrays[i] = values
         for i in self._texts:
             arrays[i] = self._columns.texts.decode(arrays[i])
         widths: dict[str, int] = {}  # `obs` and `next_obs` get one width
@@ -134,8 +143,9 @@ class Outputs:
             arrays.append(mask)
 
 
-def _stored(field: Field, axes: tuple[int, ...]) -> Field:
-    return Field(axes + field.stored_shape, field.stored_dtype)
+def _stored(store: Store, take: Take) -> Field:
+    field = Field((), np.int64) if take.field in store.fetched else store.columns.fields[take.field]
+    return Field(take.axes + field.stored_shape, field.stored_dtype)
 
 
 def _table(fills: list[Fill]) -> Fills:
@@ -161,11 +171,8 @@ def pad_values(
     """
     given = dict.fromkeys(names, ("edge" if edge else 0) if isinstance(pad, Mapping) else pad)
     if isinstance(pad, Mapping):
-        flat = {name_of(path): value for path, value in nested.leaves(pad, lambda *_: False)}
-        for parent in sorted(flat, key=len):
-            given |= {
-                name: flat[parent] for name in schema.expand([parent], "pad") if name in given
-            }
+        chosen = schema.by_field(nested.by_name(pad), "pad")
+        given = {name: chosen.get(name, default) for name, default in given.items()}
     values = {}
     for name, value in given.items():
         field, label = schema[name], f"the pad value of {name!r}"

@@ -1,7 +1,6 @@
 """Putting stages together, and running them into fresh arrays."""
 
 import math
-import weakref
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,13 +9,14 @@ import numpy as np
 
 from ..checks import Array
 from ..kernels import pipeline as kernels
-from ..kernels.gather import blank, gather, pad
+from ..kernels.gather import blank, gather, pad, refer
 from ..kernels.index import NONE, Ints
 from ..kernels.jit import Stage
 from ..kernels.memory import Struct, share
 from ..kernels.pipeline import run, run_together
 from ..kernels.transitions import Stacks, stack_rows
 from .helpers import invite_helpers
+from .lending import Lender
 from .outputs import Outputs
 from .store import Store
 
@@ -53,6 +53,8 @@ class Pipeline:
         self, steps: Steps, outputs: Outputs, cells_at: int = NONE, scattered: bool = True
     ) -> None:
         self._steps = [*steps, (gather, outputs.moves)]
+        if outputs.references:
+            self._steps.append((refer, outputs.references))
         if cells_at != NONE:
             self._steps.append((pad, outputs.fills()))
         if outputs.blanks:
@@ -77,7 +79,7 @@ class Pipeline:
         self._lead: int | tuple[int, ...] = -1  # of the last batch, which the next two describe
         self._cells = 0
         self._views: list[tuple[tuple[int, ...], np.dtype[Any], bool, int]] = []
-        self._blocks: list[tuple[Array, weakref.ref[Array]]] = []
+        self._lend = Lender(3).lend
 
     def __call__(
         self, rows: Ints, count: int, seed: int = 0, draw: int = 0, lead: tuple[int, ...] = ()
@@ -117,16 +119,3 @@ class Pipeline:
         if self._decode:
             self._decode(arrays)
         return arrays
-
-    def _lend(self, nbytes: int) -> Array:
-        """A large block. One is used again once no array looks into it, to save page faults."""
-        for place, (block, loan) in enumerate(self._blocks):
-            if loan() is None and nbytes <= len(block) <= 2 * nbytes:
-                del self._blocks[place]
-                break
-        else:
-            block = np.empty(nbytes + nbytes // 4, _BYTE)  # padded batches vary in size
-        # Through a memoryview, so that views of the loan keep it alive rather than the block.
-        lent = np.frombuffer(block.data, _BYTE, nbytes)
-        self._blocks = [(block, weakref.ref(lent)), *self._blocks[:2]]
-        return lent

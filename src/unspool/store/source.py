@@ -18,6 +18,7 @@ from .steps import Kind, StepReader
 from .store import Store
 
 T = TypeVar("T")
+Change = dict[str, str] | tuple[str, ...]  # new names, or the fields to keep
 MOST_REMEMBERED = 32
 
 
@@ -31,14 +32,17 @@ class Source:
         self,
         store: Store,
         chosen: tuple[Ints, Ints] | None = None,
-        renames: tuple[dict[str, str], ...] = (),
+        changes: tuple[Change, ...] = (),
     ) -> None:
         self._store = store
         self._chosen = chosen  # slots and serials; None stands for every episode
-        self._renames = renames
+        self._changes = changes
         self._listed: tuple[int, Ints] = (-1, np.zeros(0, np.int64))
         self._named: tuple[Schema | None, Schema, dict[str, str]] = (None, Schema(), {})
         self._remembered: tuple[int, dict[Hashable, Any]] = (0, {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_remembered": (0, {})}  # readers point into this process
 
     def __len__(self) -> int:
         """The number of steps."""
@@ -79,6 +83,7 @@ class Source:
             slot, episode = self._episode(i)
             asked = list(self.schema) if fields is None else checks.names("fields", fields)
             names = self.schema.expand((name for name in asked if name != "id"), "fields")
+            self._load(names, np.array([slot]))
             count = episode["length"] + episode["final_obs"] - episode["first"]
             ranges = np.array([[slot], [episode["first"]], [count]])
             rows = self._store.tables.rows_of_ranges(*ranges)
@@ -99,8 +104,19 @@ class Source:
             rows = self._store.tables.rows_of_steps(slot, [episode["length"]] if names else [])
             return self._read(names, rows, only_row=True)
 
-    def select(self, episodes: ArrayLike | slice) -> "Source":
-        """A view of some episodes, given by numbers, a slice or a mask, in the order given."""
+    def select(
+        self, episodes: ArrayLike | slice | None = None, fields: str | Iterable[str] | None = None
+    ) -> "Source":
+        """A view of some episodes, of some fields, or both.
+
+        Episodes are given by numbers, a slice or a mask, and come in the order given.
+        """
+        if fields is not None:
+            if not (kept := checks.names("fields", fields)):
+                raise FieldError("select needs at least one field")
+            return self.select(episodes)._changed(kept)
+        if episodes is None:
+            return Source(self._store, self._chosen, self._changes)
         with self._store.lock:
             slots = self._slots()
             if isinstance(episodes, slice):
@@ -113,14 +129,33 @@ class Source:
             if len(np.unique(slots)) < len(slots):
                 raise InputError("select was given an episode twice; a view holds each once")
             serials = self._store.tables.episodes["serial"][slots]
-            return Source(self._store, (slots, serials), self._renames)
+            return Source(self._store, (slots, serials), self._changes)
+
+    def split(self, validation: float, *, seed: int = 0) -> tuple["Source", "Source"]:
+        """Two views that share no episode: for training, and a random share for validation.
+
+        Each has at least one episode, and keeps their order.
+        """
+        share = checks.real("validation", validation, 0, 1)
+        rng = np.random.default_rng(checks.integer("seed", seed, 0))
+        with self._store.lock:
+            if (count := len(self._slots())) < 2 or share in (0, 1):
+                raise InputError(
+                    f"a split needs two episodes or more and a share between 0 and 1, "
+                    f"got {count} and {validation!r}"
+                )
+            held_out = rng.permutation(count) < min(max(round(share * count), 1), count - 1)
+            return self.select(~held_out), self.select(held_out)
 
     def rename(self, mapping: Mapping[str, str]) -> "Source":
         """A view in which fields, or whole nests of them, have other names."""
         if not isinstance(mapping, Mapping):
             raise InputTypeError(f"rename takes a dict of old to new names, got {mapping!r}")
         checks.names("rename", [*mapping, *mapping.values()])
-        view = Source(self._store, self._chosen, (*self._renames, dict(mapping)))
+        return self._changed(dict(mapping))
+
+    def _changed(self, change: Change) -> "Source":
+        view = Source(self._store, self._chosen, (*self._changes, change))
         view._fields()  # refuses bad names at once, if the fields are known
         return view
 
@@ -166,6 +201,11 @@ class Source:
         slot = int(self._numbered(np.array([number]))[0])
         return slot, self._store.tables.episodes[slot]
 
+    def _load(self, names: Iterable[str], slots: Ints | None = None) -> None:
+        """Call this before fields are read, of all episodes or of some."""
+        stored = map(self._fields()[1].__getitem__, names)
+        self._store.load(stored, self._slots if slots is None else lambda: slots)
+
     def _read(self, names: list[str], rows: Ints, only_row: bool = False) -> dict[str, Any]:
         if not names:
             return {}
@@ -195,9 +235,14 @@ class Source:
         with self._store.lock:
             schema = original = self._store.readable
             if self._named[0] is not original:
-                for mapping in self._renames if original else ():
-                    schema = _renamed(schema, mapping)
-                stored = dict(zip(schema, original, strict=True))
+                stored = {name: name for name in original}
+                for change in self._changes if original else ():
+                    if isinstance(change, dict):
+                        schema = _renamed(schema, change)
+                        stored = dict(zip(schema, stored.values(), strict=True))
+                    else:
+                        stored = {name: stored[name] for name in schema.expand(change, "fields")}
+                        schema = Schema((schema.paths[name], schema[name]) for name in stored)
                 _check_observations(stored, original)
                 self._named = original, schema, stored
             return self._named[1:]

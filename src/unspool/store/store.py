@@ -2,9 +2,9 @@
 
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,10 @@ from ..schema import Options, Schema, conform
 from .columns import LABEL, Columns
 from .index import Tables
 
+T = TypeVar("T")
+# A field, references [...] to its rows, in which 0 is padding, and what to pad with.
+Request = tuple[str, Ints, Any]
+
 MOST_ROWS = 2**31 - 1
 MOST_FRAMES = 4096  # in one stack
 _STREAM = np.dtype(intake.Stream)
@@ -29,6 +33,8 @@ class Store:
     """An index and columns, behind one lock that every reader and writer holds."""
 
     columns: Columns  # exists once there is a schema
+    fetched: Collection[str] = ()  # fields that stay in files, and that batches `fetch`
+    excluded: Array = np.zeros(0, bool)  # by row, if there are any: steps that are no anchors
 
     def __init__(self, capacity: int, options: Options, grows: bool = False) -> None:
         self.lock = threading.RLock()
@@ -45,7 +51,7 @@ class Store:
         self.abandoned: deque[Array] = deque()  # streams of writers that are gone
         self._idle_streams = np.zeros(0, _STREAM)
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self) -> tuple[Any, ...]:
         raise InputTypeError(
             "a buffer and its writers and samplers cannot be pickled or deep-copied; "
             "copy episodes with `episode` and `add_episode`"
@@ -64,6 +70,17 @@ class Store:
     @property
     def used_rows(self) -> int:
         return min(self.index.issued, self.index.capacity)
+
+    def load(self, names: Iterable[str], slots: Callable[[], Ints]) -> None:
+        """Bring fields of some episodes into their columns, if they are not there yet."""
+
+    def fetch(self, requests: list[Request]) -> list[Array]:
+        """The values [..., *field shape] of fields that are `fetched`."""
+        raise NotImplementedError
+
+    def progress(self, items: Collection[T], doing: str) -> Iterable[T]:
+        """The items, under a progress bar if the work on them can be long."""
+        return items
 
     def is_ragged(self, name: str) -> bool:
         """Whether a field is ragged, or is to be."""

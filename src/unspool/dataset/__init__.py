@@ -1,0 +1,1 @@
+"""A read-only store over files, of which a format only describes the episodes and columns."""

@@ -1,0 +1,58 @@
+"""A field in files, whose values are checked as they are read."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from ..checks import Array
+from ..kernels.index import Ints
+from ..nested import is_under
+from ..schema import Schema, conform
+from .layout import Column, Layout
+from .reading import reading
+from .threads import Job
+
+
+class Filed:
+    def __init__(
+        self, name: str, layout: Layout, column: Column, schema: Schema, starts: Ints, lengths: Ints
+    ) -> None:
+        self.name, self.column, self.field = name, column, column.field
+        self._episodes, self._schema, self.starts = layout.episodes, schema, starts
+        self.counts = np.diff(starts) if is_under(name, "obs") else lengths  # rows by episode
+
+    def reading(self, number: int) -> AbstractContextManager[None]:
+        episode = self._episodes[number]
+        what = f"{self.name!r} of episode {episode.id}"
+        with reading(episode.file, what):
+            file = self.column.file(number) if self.column.file else episode.file
+        return reading(file, what)
+
+    def read_into(self, number: int, steps: Ints, out: Array, places: Ints | slice) -> None:
+        """Put `steps` [N] of an episode at `places` [N] of `out`."""
+        with self.reading(number):
+            values = self.column.read(number, steps)
+            if isinstance(values, Iterator):
+                listed = range(len(out))[places] if isinstance(places, slice) else places.tolist()
+                for place, value in zip(listed, values, strict=True):
+                    out[place] = self._checked(value, ())
+            else:
+                out[places] = self._checked(values, (len(steps),))
+
+    def _checked(self, values: object, lead: tuple[int, ...]) -> Array:
+        array = conform("it", values, lead + self.field.shape, self.field.dtype)
+        self._schema.check_values(self.name, array, "it")
+        return array
+
+    def jobs(self, rows: Ints, out: Array, places: Ints) -> list[Job]:
+        """The reads, one per episode, that put rising `rows` [N] at `places` [N] of `out`."""
+        numbers = self.starts.searchsorted(rows, "right") - 1
+        steps = rows - self.starts[numbers]
+        bounds = [*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(rows)]
+        return [
+            partial(self.read_into, int(numbers[low]), steps[low:high], out, places[low:high])
+            for low, high in pairwise(bounds)
+        ]

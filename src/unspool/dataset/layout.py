@@ -1,0 +1,49 @@
+"""What a format's reader says of a dataset."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import nested
+from ..checks import Array
+from ..kernels.index import Ints
+from ..ragged import Ragged
+from ..schema import Field
+
+Values = Array | Ragged | list[Array] | Iterator[Array]  # a row per step, at once or one by one
+Size = tuple[int, int]  # height and width
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One field. `read(episode, steps)` gets steps [N] that rise, and may be called by threads.
+
+    Under `obs`, step L is the final observation. Values are checked against `field` afterwards.
+    """
+
+    field: Field
+    read: Callable[[int, Ints], Values]
+    file: Callable[[int], Path] | None = None  # if that is not the episode's own
+    stride: int = 1  # reading is cheapest from multiples of this step
+    is_video: bool = False
+    resized: Callable[[Size], "Column"] | None = None  # if it can do that itself
+
+
+class Episode(NamedTuple):
+    id: int  # its number in the files
+    file: Path
+    length: int
+    end: str | None = None  # None if the format does not record why it ended
+    final_obs: bool = False
+
+
+@dataclass
+class Layout:
+    format: str
+    episodes: list[Episode]
+    columns: dict[nested.Path, Column]
+    info: dict[str, Any] = field(default_factory=dict)  # the dataset's own metadata
+    splits: tuple[str, ...] = ()
+    skipped: dict[str, str] = field(default_factory=dict)  # columns that are left out, and why
+    excluded: dict[int, Ints] = field(default_factory=dict)  # by episode: steps that are no anchors

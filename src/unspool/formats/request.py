@@ -1,0 +1,74 @@
+"""What `open` asks of a reader, and what it lends it."""
+
+import os
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from ..dataset.cache import Cache
+from ..dataset.reading import unreadable
+from ..errors import DataError, MissingError
+from ..progress import tracked
+
+T = TypeVar("T")
+U = TypeVar("U")
+MOST_OPEN_FILES, MOST_NAMED = 16, 10
+_REMEDY = "pass `partial=True` to use the rest"
+
+
+@dataclass
+class Request:
+    path: Path
+    split: str | None
+    partial: bool
+    final_obs: bool | None
+    time_limit: int | None
+    sparse: tuple[str, ...]
+    cache: int  # bytes
+
+    @cached_property
+    def blocks(self) -> Cache:
+        return Cache(self.cache)
+
+    @cached_property
+    def _handles(self) -> Cache:
+        return Cache(MOST_OPEN_FILES, lambda _: 1)
+
+    def handle(self, key: Hashable, opener: Callable[[], T]) -> T:
+        """An open file, which this process has to itself. It closes when it is dropped."""
+        return self._handles.get((os.getpid(), key), opener)
+
+    def check_split(self, known: Collection[str]) -> None:
+        if self.split is not None and self.split not in known:
+            offer = f"its splits are {', '.join(map(repr, known))}" if known else "it has none"
+            raise DataError(f"{self.path} has no split {self.split!r}; {offer}")
+
+    def refuse_missing(self, kind: str, missing: Iterable[object], count: int) -> None:
+        """Refuse `count` episodes or shards that the metadata lists, but that are not there."""
+        if count and not self.partial:
+            names = ", ".join(map(str, islice(missing, MOST_NAMED)))
+            more = f" and {count - MOST_NAMED:,} more" * (count > MOST_NAMED)
+            raise MissingError(
+                f"{self.path} lacks the {kind} {names}{more}; download them, or {_REMEDY}"
+            )
+
+    def refuse_damaged(self, error: DataError) -> None:
+        if not self.partial:
+            raise type(error)(f"{error}; {_REMEDY}") from error
+
+    def survey(
+        self, places: Sequence[tuple[Path, T]], describe: Callable[[Path, T], U], kind: str
+    ) -> list[U]:
+        """`describe` each file and key, less those that are damaged if that is allowed."""
+        found = []
+        for file, key in tracked(places, "opening"):
+            try:
+                found.append(describe(file, key))
+            except ImportError:
+                raise
+            except Exception as error:
+                self.refuse_damaged(unreadable(file, f"{kind} {key}", error))
+        return found

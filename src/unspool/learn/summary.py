@@ -1,0 +1,88 @@
+"""Statistics of values that may not all fit in memory."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array
+from ..limits import memory_bytes, require_memory
+
+Summary = dict[str, Any]
+WHITE = 255
+
+
+def quantile_key(share: float) -> str:
+    """Such as "q01" for 0.01, and "q99.9" for 0.999."""
+    return f"q{round(100 * share, 9):02g}"
+
+
+def summarise(
+    pieces: Callable[[], Iterable[Array]],
+    most: int,
+    shape: tuple[int, ...],
+    shares: Sequence[float],
+) -> Summary:
+    """Of up to `most` rows that come as pieces [n, *shape]. NaN is left out.
+
+    Quantiles need all values of a dimension at once, so dimensions take turns if they must.
+    """
+    require_memory(24 * most, f"exact quantiles of {most:,} values", "take `every=` so many steps")
+    width = math.prod(shape)
+    together, count = max(memory_bytes() // 8 // (8 * most + 1), 1), 0
+    table = np.empty((4 + len(shares), width))
+    for low in range(0, max(width, 1), together):
+        values, count = np.empty((min(together, width - low), most)), 0
+        for piece in pieces():
+            flat = piece.reshape(len(piece), width)[:, low : low + together]
+            values[:, count : count + len(piece)] = flat.T
+            count += len(piece)
+        for place, dimension in enumerate(values[:, :count], low):
+            table[:, place] = _described(dimension, shares)
+    return _named(table.reshape(len(table), *shape), count, shares)
+
+
+def _described(values: Array, shares: Sequence[float]) -> list[float]:
+    values.sort()  # NaN goes last
+    if not len(values := values[: values.searchsorted(np.inf, "right")]):
+        return [math.nan] * (4 + len(shares))
+    with warnings.catch_warnings(action="ignore"):  # infinities give NaN
+        between = _quantiles(values.__getitem__, len(values), shares)
+        return [values.mean(), values.std(), values[0], values[-1], *between]
+
+
+def summarise_frames(
+    pieces: Iterable[Array], channels: tuple[int, ...], shares: Sequence[float]
+) -> Summary:
+    """Of uint8 frames [n, H, W, *channels], by channel, on a scale from 0 to 1."""
+    counts, frames = np.zeros((math.prod(channels), WHITE + 1), np.int64), 0
+    for piece in pieces:
+        frames += len(piece)
+        for channel, values in zip(counts, piece.reshape(-1, len(counts)).T, strict=True):
+            channel += np.bincount(values, minlength=WHITE + 1)
+    rows = [_of_histogram(channel, shares) for channel in counts]
+    return _named(np.array(rows).T.reshape(-1, *channels), frames, shares) | {"unit": WHITE}
+
+
+def _of_histogram(counts: Array, shares: Sequence[float]) -> list[float]:
+    levels, totals = np.arange(WHITE + 1) / WHITE, counts.cumsum()
+    mean = np.average(levels, weights=counts)
+    std = math.sqrt(np.average((levels - mean) ** 2, weights=counts))
+    ranked = _quantiles(
+        lambda k: levels[totals.searchsorted(k, "right")], totals[-1], [0, 1, *shares]
+    )
+    return [mean, std, *ranked]
+
+
+def _quantiles(ranked: Callable[[Array], Array], count: int, shares: Sequence[float]) -> Array:
+    """Linear between neighbouring ranks, as in `numpy.quantile`."""
+    places = np.array(shares, float) * (count - 1)
+    low, high = (ranked(rounded(places).astype(np.int64)) for rounded in (np.floor, np.ceil))
+    return np.where(low == high, low, low + (high - low) * (places % 1))
+
+
+def _named(table: Array, count: int, shares: Sequence[float]) -> Summary:
+    keys = "mean", "std", "min", "max", *map(quantile_key, shares)
+    return {key: np.array(row) for key, row in zip(keys, table, strict=True)} | {"count": count}
