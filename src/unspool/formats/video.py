@@ -145,4 +145,5 @@ class Camera:
                 yield self._depths.take(nearest(codes, size) if size else codes)[..., None]
             else:
                 rgb = decoder.reformatter.reformat(frame, width, height, "rgb24", **_ONE_THREAD)
-                yield rgb.to_ndarray()
+                plane: Any = rgb.planes[0]  # `to_ndarray` takes as long as the copy that follows
+                yield np.ndarray(field.shape, np.uint8, plane, 0, (plane.line_size, 3, 1))
