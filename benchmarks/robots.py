@@ -174,7 +174,8 @@ def main():
         if name == "lowdim":
             peer, single, batched = independent(*readers(root, 0), (1, 256), args)
             print(
-                f"no cameras: lerobot {peer:,.0f}; one at a time {single:,.0f} ({single / peer:,.0f}x);",
+                f"no cameras: lerobot {peer:,.0f};",
+                f"one at a time {single:,.0f} ({single / peer:,.0f}x);",
                 f"256 at a time {batched:,.0f} ({batched / peer:,.0f}x)",
             )
         for frames in FRAMES if name in POOLS else ():
@@ -189,7 +190,8 @@ def main():
             if not args.no_epochs:
                 speed, mixed, shuffled = epoch(windows, size, POOLS[name])
                 print(
-                    f"  over an epoch {speed:.1f} ({speed / peer:.1f}x); episodes in {MIXED} samples",
+                    f"  over an epoch {speed:.1f} ({speed / peer:.1f}x);",
+                    f"episodes in {MIXED} samples",
                     f"{mixed:.1f}, and {shuffled:.1f} if fully shuffled",
                     flush=True,
                 )

@@ -1,6 +1,9 @@
 """Small builders that the tests share."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +11,15 @@ import numpy as np
 import unspool as us
 
 ROOT = Path(__file__).parent.parent
+
+
+def python(*arguments):
+    """Run a program as users do, without bounds checks."""
+    env = {**os.environ, "NUMBA_BOUNDSCHECK": "0"}
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def run_page(page):

@@ -1,13 +1,11 @@
 """What the kernels assume of Numba, and that the docs, examples and benchmarks run."""
 
-import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, run_page
+import writers
+from helpers import ROOT, python, run_page
 
 from unspool.kernels.jit import generic_kernel
 from unspool.kernels.memory import copy, span
@@ -17,15 +15,6 @@ PAGES = [
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
     if "```python" in page.read_text()
 ]
-
-
-def python(*arguments):
-    """Run a program as users do, without bounds checks."""
-    env = {**os.environ, "NUMBA_BOUNDSCHECK": "0"}
-    command = [sys.executable, *map(str, arguments)]
-    result = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 @generic_kernel
@@ -48,7 +37,18 @@ def test_kernels_do_no_reference_counting():
 
 def test_import_loads_no_integration():
     loaded = python("-c", "import sys, unspool; print(*sys.modules)").split()
-    assert not {"torch", "gymnasium", "jax", "pettingzoo"} & set(loaded)
+    assert not {
+        "torch",
+        "gymnasium",
+        "jax",
+        "pettingzoo",
+        "av",
+        "h5py",
+        "pyarrow",
+        "zarr",
+        "PIL",
+        "tqdm",
+    } & set(loaded)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -95,6 +95,14 @@ def test_muzero_trains_on_go_at_batch_2048():
         "examples/muzero.py", *["--game", "go", "--batch", "2048", "--rounds", "3", "--tests", "0"]
     )
     assert re.search(r"3 updates .* loss \d", output)
+
+
+def test_action_chunks_trains_on_a_dataset_that_it_is_given(tmp_path):
+    writers.lerobot(tmp_path, writers.episodes_of([30, 80, 60]))
+    output = python("examples/action_chunks.py", tmp_path, "--updates", 100)
+    first, second = map(float, re.findall(r"loss ([\d.]+)", output))
+    assert second < first
+    assert "samples held [1, 2, 3] chunks" in output
 
 
 def test_benchmarks_run():

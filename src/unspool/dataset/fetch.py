@@ -10,6 +10,7 @@ from ..checks import Array
 from ..kernels.gather import ROW_BITS
 from ..kernels.index import Ints
 from ..kernels.items import copy_rows
+from ..limits import require_memory
 from ..schema import Field
 from ..store.lending import Lender
 from .filed import Filed
@@ -46,7 +47,9 @@ class Fetcher:
         for field in dict.fromkeys(field for field, _, _ in requests):
             alike = [i for i, request in enumerate(requests) if request[0] == field]
             references = np.concatenate([requests[i][1].ravel() for i in alike])
-            block = self._lenders[field].lend(len(references) * field.nbytes)
+            needed = len(references) * field.nbytes
+            require_memory(needed, f"{len(references):,} rows of {field}", "read fewer at once")
+            block = self._lenders[field].lend(needed)
             out = rest = block.view(field.dtype).reshape(len(references), *field.shape)
             for i in alike:
                 _, own, pad = requests[i]

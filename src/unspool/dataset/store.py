@@ -1,8 +1,5 @@
 """An index and columns over a dataset's files."""
 
-import os
-import threading
-import weakref
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,6 +19,7 @@ from ..store.store import MOST_ROWS, Request, Store
 from .cache import Cache
 from .fetch import Fetcher
 from .filed import Filed
+from .forks import hold_over_forks
 from .layout import Layout
 
 T = TypeVar("T")
@@ -65,7 +63,7 @@ class FileStore(Store):
         }
         self._lay_out(rows + 1, budget)
         self._link()
-        _STORES.add(self)
+        hold_over_forks(self, layout.format)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reopen
@@ -144,24 +142,3 @@ def _largest_loaded(fields: Collection[Field], row_bytes: int) -> int:
     sizes = sorted({field.nbytes for field in fields if field.nbytes <= LARGEST_LOADED})
     fitting = (n for n in sizes if sum(f.nbytes for f in fields if _is_loaded(f, n)) <= row_bytes)
     return max([8, *fitting])
-
-
-# A fork waits until no thread is reading, so that the child inherits no lock that is held.
-_STORES: weakref.WeakSet[FileStore] = weakref.WeakSet()
-_forking = threading.local()
-
-
-def _hold_all() -> None:
-    _forking.held = []
-    for store in list(_STORES):
-        store.lock.acquire()
-        _forking.held.append(store.lock)
-
-
-def _release_all() -> None:
-    for lock in vars(_forking).pop("held", ()):
-        lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from ..checks import TEXT, Array
 from ..kernels.index import Ints
+from ..limits import require_memory
 from ..ragged import Ragged, offsets_of
 from ..schema import Field
 from .request import Request
@@ -92,8 +93,13 @@ def open_parquet(file: Path) -> Any:
 def read_table(file: Path, columns: list[str] | None = None) -> Any:
     """A parquet file, or an Arrow file, which is mapped rather than read."""
     if file.suffix == ".parquet":
-        return open_parquet(file).read(columns, use_threads=False)
-    return pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+        opened = open_parquet(file)
+        require_memory(64 * opened.metadata.num_rows, "its table", "it must be damaged")
+        return opened.read(columns, use_threads=False)
+    table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+    table = table.select(columns) if columns else table
+    table.validate(full=True)  # or damaged offsets would lead outside the file
+    return table
 
 
 def row_count(file: Path) -> int:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -89,9 +88,12 @@ class Videos:
         """Places that share frames, as merges have left them, and the two episodes concerned."""
         placed = sorted((place, x.id) for x in self._everything or () if (place := self._place(x)))
         found, slack = {}, 0.5 / self._info.get("fps", 30)
-        for (one, first), (other, second) in pairwise(placed):
-            if one[:2] == other[:2] and other[2] < one[3] - slack:
-                found[one] = found[other] = first, second
+        furthest, owner = (-1, -1, 0.0, 0.0), 0
+        for place, episode in placed:
+            if place[:2] == furthest[:2] and place[2] < furthest[3] - slack:
+                found[place] = found[furthest] = owner, episode
+            if place[:2] != furthest[:2] or place[3] > furthest[3]:
+                furthest, owner = place, episode
         return found
 
 

@@ -34,13 +34,30 @@ _local = threading.local()
 class _Decoder:
     def __init__(self, coding: Coding) -> None:
         check_size(coding.height, coding.width)
-        codec: Any = av.CodecContext.create(coding.codec, "r")
-        codec.extradata, codec.height, codec.width = coding.extradata, coding.height, coding.width
-        codec.colorspace, codec.color_range = coding.colorspace, coding.color_range
-        codec.thread_count, codec.options = 1, {"err_detect": "explode"}
-        codec.open()
-        self._codec, self._skips = codec, coding.codec == "h264"
+        self._coding, self._is_h264 = coding, coding.codec == "h264"
+        self._codecs: dict[bool, Any] = {}
         self.reformatter = VideoReformatter()
+
+    def _codec(self, keyframe: Any) -> Any:
+        """One that reports damage, rather than hiding it, unless the keyframe is of an open group.
+
+        Those mention frames that came before them, which H.264's decoder would report as well.
+        """
+        coding = self._coding
+        strict = not self._is_h264 or _is_idr(memoryview(keyframe), coding.extradata)
+        if strict not in self._codecs:
+            codec: Any = av.CodecContext.create(coding.codec, "r")
+            codec.extradata, codec.height, codec.width = (
+                coding.extradata,
+                coding.height,
+                coding.width,
+            )
+            codec.colorspace, codec.color_range = coding.colorspace, coding.color_range
+            codec.thread_count, codec.options = 1, {"err_detect": "explode"} if strict else {}
+            codec.open()
+            self._codecs[strict] = codec
+        self._codecs[strict].flush_buffers()
+        return self._codecs[strict]
 
     def frames(self, file: Path, packets: Packets, steps: Ints) -> Iterator[av.VideoFrame]:
         """The frames of rising `steps` [N]. Neighbours are decoded in one run."""
@@ -61,18 +78,28 @@ class _Decoder:
 
     def _run(self, file: Any, places: Ints, key: int, wanted: set[int]) -> Iterator[av.VideoFrame]:
         """Frames from a keyframe on, each with its packet's number as its `pts`."""
-        codec = self._codec
-        codec.flush_buffers()
         for number, (position, size) in enumerate(places[key : max(wanted) + 1].tolist(), key):
             packet = av.Packet(size)
             file.seek(position)
             if file.readinto(packet) < size:
                 raise ValueError("it is cut short")
             packet.pts = number
-            if self._skips:  # frames that are not wanted, and that no other is built on
+            if number == key:
+                codec = self._codec(packet)
+            if self._is_h264:  # frames that are not wanted, and that no other is built on
                 codec.skip_frame = "DEFAULT" if number in wanted else "NONREF"
             yield from codec.decode(packet)
         yield from codec.decode(None)
+
+
+def _is_idr(packet: memoryview, extradata: bytes | None) -> bool:
+    """Whether a packet of H.264, whose units each follow their length, has one of type 5."""
+    width, at = (extradata[4] & 3) + 1 if extradata and len(extradata) > 4 else 4, 0
+    while at + width < len(packet):
+        if packet[at + width] & 31 == 5:
+            return True
+        at += width + int.from_bytes(packet[at : at + width])
+    return False
 
 
 def _decoder(coding: Coding) -> _Decoder:

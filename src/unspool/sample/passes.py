@@ -7,6 +7,7 @@ from .. import checks
 from ..errors import InputError, InputTypeError
 from .batcher import Batcher, key_of
 from .builder import Batch
+from .episodes import Episodes
 
 
 def checked_sampler(sampler: Any) -> Batcher:
@@ -23,9 +24,8 @@ class Passes:
     ) -> None:
         self.sampler, self._size, self._options = checked_sampler(sampler), batch_size, options
         self._draws = None if batches is None else checks.integer("batches", batches, 1, 2**62)
-        if unknown := options.keys() - (
-            {"drop_last", "memory", "steps"} if batches is None else set()
-        ):
+        known = {"drop_last", "memory", *["steps"] * isinstance(sampler._unmapped(), Episodes)}
+        if unknown := options.keys() - (known if batches is None else set()):
             where = "" if batches is None else " with `batches=`, which makes no epochs"
             raise InputError(f"there is no option {min(unknown)!r}{where}")
         if batches is not None:

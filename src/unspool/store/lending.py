@@ -8,7 +8,10 @@ from ..checks import Array
 
 
 class Lender:
-    """Remembers the last `most` blocks, and lends one again once no array looks into it."""
+    """Lends one of its last `most` blocks again once no array looks into it.
+
+    Idle blocks are dropped when none of them fits.
+    """
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -20,6 +23,7 @@ class Lender:
                 del self._blocks[place]
                 break
         else:
+            self._blocks = [entry for entry in self._blocks if entry[1]() is not None]
             block = np.empty(nbytes + nbytes // 4, np.uint8)  # padded batches vary in size
         # Through a memoryview, so that views of the loan keep it alive rather than the block.
         lent = np.frombuffer(block.data, np.uint8, nbytes)
