@@ -93,7 +93,7 @@ def h5py_reader(root, episodes):
 
 def best(calls, rounds):
     """Microseconds per call: the best of interleaved rounds."""
-    times = [[] for _ in calls]
+    times = [[] for call in calls if call()]  # which warms them up
     for _ in range(rounds):
         for call, found in zip(calls, times, strict=True):
             start, count = time.perf_counter(), 0

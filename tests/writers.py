@@ -180,7 +180,7 @@ def hdf5(path, tree, **options):
     return path
 
 
-def minari(root, episodes, storage="hdf5"):
+def minari(root, episodes, storage="hdf5", batch_rows=None):
     (data := root / "data").mkdir(parents=True)
     groups = {}
     for number, episode in enumerate(episodes):
@@ -199,7 +199,7 @@ def minari(root, episodes, storage="hdf5"):
             with (pq.ParquetWriter if storage == "parquet" else pa.ipc.new_file)(
                 file, table.schema
             ) as out:
-                out.write_table(table, 4)
+                out.write_table(table, batch_rows)
     if storage == "hdf5":
         hdf5(data / "main_data.hdf5", groups, chunks=True)
     boxes = {name: {"type": "Box", "shape": x.shape[1:]} for name, x in episodes[0]["obs"].items()}
@@ -264,12 +264,12 @@ def zarr_arrays(path, arrays, ends, version=2, chunk=7, **options):
     return path
 
 
-def diffusion_policy(root, episodes, name="replay.zarr", version=2):
+def diffusion_policy(root, episodes, name="replay.zarr", **options):
     root.mkdir(exist_ok=True)
     arrays = {f"obs/{name}": values for name, values in joined(episodes, slice(-1)).items()}
     arrays |= {name: np.concatenate([e[name] for e in episodes]) for name in ("action", "reward")}
     return zarr_arrays(
-        root / name, arrays, np.cumsum([len(e["action"]) for e in episodes]), version
+        root / name, arrays, np.cumsum([len(e["action"]) for e in episodes]), **options
     )
 
 

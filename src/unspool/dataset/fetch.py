@@ -42,7 +42,7 @@ class Fetcher:
     def fetch(self, requests: list[tuple[Field, Ints, Any]]) -> list[Array]:
         """For references [...] and a pad value, the values [..., *field shape]."""
         results: list[Array] = [np.empty(0)] * len(requests)
-        reads: list[Job] = []
+        reads: tuple[list[Job], list[Job]] = [], []  # for any threads, and for one
         then: list[Job] = []
         for field in dict.fromkeys(field for field, _, _ in requests):
             alike = [i for i, request in enumerate(requests) if request[0] == field]
@@ -62,8 +62,9 @@ class Fetcher:
             for tag in set(tags.tolist()) - {0}:
                 places = np.flatnonzero(tags == tag)
                 rows = references[places] - (tag << ROW_BITS)
-                self._plan(self._fields[tag - 1], rows, out, places, reads, then)
-        run_all(reads, self._threads)
+                filed = self._fields[tag - 1]
+                self._plan(filed, rows, out, places, reads[filed.column.is_serial], then)
+        run_all([partial(run_all, reads[1], 1)] * bool(reads[1]) + reads[0], self._threads)
         run_all(then, self._threads)
         return results
 

@@ -27,6 +27,7 @@ class Column:
     file: Callable[[int], Path] | None = None  # if that is not the episode's own
     stride: int = 1  # reading is cheapest from multiples of this step
     is_video: bool = False
+    is_serial: bool = False  # its library takes one thread at a time, so more only slow it
     resized: Callable[[Size], "Column"] | None = None  # if it can do that itself
 
 

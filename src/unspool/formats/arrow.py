@@ -18,6 +18,7 @@ from ..schema import Field
 from .request import Request
 
 SAMPLED_ROWS = 1024
+_ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def plain(column: Any) -> Any:
@@ -96,7 +97,7 @@ def read_table(file: Path, columns: list[str] | None = None) -> Any:
         opened = open_parquet(file)
         require_memory(64 * opened.metadata.num_rows, "its table", "it must be damaged")
         return opened.read(columns, use_threads=False)
-    table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+    table = pa.ipc.open_file(pa.memory_map(str(file)), options=_ONE_THREAD).read_all()
     table = table.select(columns) if columns else table
     table.validate(full=True)  # or damaged offsets would lead outside the file
     return table

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-from h5py import h5d, h5f, h5g, h5l, h5o, h5s
+from h5py import h5d, h5f, h5g, h5l, h5o, h5s, h5t
 
 from ..checks import TEXT, Array
 from ..dataset.layout import Column, Values
@@ -40,11 +40,11 @@ def opened(path: Path) -> Any:
 
 def find(file: Any, name: str, links: int = MOST_LINKS) -> Any:
     """The low-level object at a path from the root, or None. It stays within the file."""
-    parts, walked = name.strip("/").split("/"), b""
+    parts, walked, info = name.strip("/").split("/"), b"", file.links.get_info
     for depth, part in enumerate(parts):
         parent, walked = walked, walked + b"/" + part.encode()
         try:
-            kind = file.links.get_info(walked).type
+            kind = info(walked).type
         except (KeyError, RuntimeError):
             return None
         if kind == h5l.TYPE_SOFT and links:
@@ -74,6 +74,17 @@ def whole(file: Any, name: str) -> Array:
         return np.asarray(h5py.Dataset(array)[()])
     array.read(h5s.ALL, h5s.ALL, values := np.empty(shape, dtype))
     return values
+
+
+def last_flag(file: Any, name: str) -> tuple[int, bool]:
+    """An array's length, and whether it ends on a true value. Its bytes are not converted."""
+    array = array_at(file, name)
+    shape, kind = array.shape, array.get_type()
+    if kind.get_class() not in (h5t.ENUM, h5t.INTEGER, h5t.FLOAT) or not shape:
+        raise ValueError(f"{name!r} must hold flags")
+    require_memory(64 * math.prod(shape), repr(name), "it must be damaged")
+    array.read(h5s.ALL, h5s.ALL, flags := np.empty(shape, f"u{kind.get_size()}"), kind)
+    return shape[0], bool(flags.size and flags.item(-1))
 
 
 def row_count(file: Any, name: str) -> int | None:
@@ -144,7 +155,9 @@ class Hdf5:
         stored = partial(self._read, place_of, field, size, is_encoded)
         if is_encoded:
             return pictures.picture_column(field, lambda *at: map(bytes, stored(*at)))
-        return Column(field, stored, stride=chunk if field.nbytes > LARGE_ROW else 1)
+        return Column(
+            field, stored, stride=chunk if field.nbytes > LARGE_ROW else 1, is_serial=True
+        )
 
     def _read(
         self,

@@ -61,10 +61,9 @@ def _from_hdf5(request: Request, path: Path) -> Layout:
     names = [name for name in hdf5.members(file, "") if re.fullmatch("episode_[0-9]+", name)]
 
     def describe(_: Path, number: int) -> Episode:
-        terminations = hdf5.whole(file, f"episode_{number}/terminations")
-        terminated = terminations[-1:].any()
-        truncated = terminated or hdf5.whole(file, f"episode_{number}/truncations")[-1:].any()
-        return _episode(number, path, len(terminations), terminated, truncated)
+        length, terminated = hdf5.last_flag(file, f"episode_{number}/terminations")
+        truncated = terminated or hdf5.last_flag(file, f"episode_{number}/truncations")[1]
+        return _episode(number, path, length, terminated, truncated)
 
     places = [(path, number) for number in sorted(int(name[8:]) for name in names)]
     episodes = [

@@ -1,6 +1,7 @@
 """RLDS, as TensorFlow Datasets stores it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -127,7 +128,9 @@ def _follows_specification(records: Records, found: list[_Found], features: list
 
 
 def _field(feature: Feature, read: Callable[[int, Ints], Values]) -> Field:
-    """Pictures of no declared size have that of the first."""
-    if feature.encoding == "image" and None in feature.shape:
+    """Pictures have the size of the first, if that can be read."""
+    if feature.encoding != "image":
+        return Field(feature.shape, feature.dtype)
+    with suppress(OSError, ValueError):
         return Field(next(iter(read(0, np.zeros(1, np.int64)))).shape, feature.dtype)
-    return Field(feature.shape, feature.dtype)
+    return Field([size or 1 for size in feature.shape], feature.dtype)

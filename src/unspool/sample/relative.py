@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from .. import checks, nested
 from ..errors import InputError, InputTypeError
 from ..schema import Schema
@@ -33,7 +31,7 @@ class Subtraction:
         offsets: Mapping[str, Offsets],
         tracks: Tracks,
     ) -> None:
-        self._fields: list[tuple[str, int, bool]] = []
+        self._names = list(relative)
         for number, (name, origin) in enumerate(relative.items()):
             field, other = schema[name], schema[origin]
             if name not in offsets:
@@ -46,16 +44,16 @@ class Subtraction:
                 )
             if tracks.is_stacked(name) or tracks.is_stacked(origin):
                 raise InputError(f"{name!r} cannot be relative to {origin!r}, as one is a stack")
-            given = offsets[name]
-            starts = replace(given, each=(0,)) if isinstance(given, Chunked) else (0,)
-            tracks.take_aside((_ORIGINS, number), origin, starts)
-            self._fields.append((name, len(field.shape), tracks.is_blanked(name)))
+            tracks.take_beside((_ORIGINS, number), origin, _starts(offsets[name]), name)
 
     def __call__(self, batch: Batch) -> None:
         origins, arrays = batch.pop(_ORIGINS), nested.by_name(batch)
-        for (name, axes, blanked), origin in zip(self._fields, origins, strict=True):
-            mask = batch["mask"][name]
-            lead = (*origin.shape[:2], -1 if mask.size else 0)  # samples, starts and offsets
-            values = arrays[name].reshape(*lead, *origin.shape[2:])
-            real = mask.reshape(*lead, *[1] * axes) if blanked else True
-            np.subtract(values, origin[:, :, None], out=values, where=real)
+        for name, origin in zip(self._names, origins, strict=True):
+            arrays[name] -= origin
+
+
+def _starts(offsets: Offsets) -> Offsets:
+    """For each offset, the start of its window or chunk."""
+    if isinstance(offsets, Chunked):
+        return replace(offsets, each=(0,) * len(offsets.each))
+    return 0 if isinstance(offsets, int) else (0,) * len(offsets)

@@ -56,7 +56,7 @@ class Tracks:
         if pad is not None or self._schema[name].ragged:
             self._pads[path] = np.zeros((), self._schema[name].dtype) if pad is None else pad
         rows_at = track.rows_at
-        if self._frames and self.is_stacked(name):
+        if observed and self._frames:
             axes += (self._frames,)
             if offsets not in self._stacks:
                 self._stacks[offsets] = (
@@ -66,10 +66,12 @@ class Tracks:
             rows_at, mask = self._stacks[offsets]
         self._add(path, name, offsets, Take(self._stored[name], rows_at, axes, mask))
 
-    def take_aside(self, path: Path, name: str, offsets: Offsets) -> None:
-        """Read a stored field to another place in the batch, with no mask."""
+    def take_beside(self, path: Path, name: str, offsets: Offsets, partner: str) -> None:
+        """Read a stored field to `path`, with zeros wherever `partner` has its pad value."""
         track = self._track(offsets, is_under(name, "obs"))[0]
         self._add(path, name, offsets, Take(self._stored[name], track.rows_at, axes_of(offsets)))
+        if (mask := self._blanks.get(self._schema.paths[partner])) is not None:
+            self._blanks[path] = mask
 
     def _add(self, path: Path, name: str, offsets: Offsets, take: Take) -> None:
         self._takes[path] = take
@@ -84,9 +86,6 @@ class Tracks:
 
     def is_stacked(self, name: str) -> bool:
         return bool(self._frames) and is_under(name, "obs")
-
-    def is_blanked(self, name: str) -> bool:
-        return self._schema.paths[name] in self._blanks
 
     def mark(self, name: str, offsets: Offsets) -> Track:
         """Add one of `MARKS`."""
