@@ -247,6 +247,14 @@ def test_frames_that_were_never_written_are_not_zeros(tmp_path, chunks):
         windows.at([0], [2])
 
 
+def test_numbers_that_were_never_written_are_zeros_only_if_declared_sparse(tmp_path):
+    with h5py.File(hdf5(tmp_path / "x.hdf5", {"data": {"demo_0": demo(2)}}), "a") as file:
+        file.create_dataset("data/demo_0/rewards", (2,), float)
+    with pytest.raises(us.DataError, match=r"'reward' of episode 0.*never written.*`sparse=`"):
+        opened(tmp_path)
+    assert opened(tmp_path, sparse="rewards")[1]["reward"].tolist() == [0, 0]
+
+
 def test_text_lists_and_soft_links_in_hdf5_are_read(tmp_path):
     with h5py.File(hdf5(tmp_path / "x.hdf5", {"data": {"demo_0": demo(2)}}), "a") as file:
         group = file["data/demo_0"]

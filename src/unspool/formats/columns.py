@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..kernels.index import Ints
 from ..schema import Field
 
-BLOCK_BYTES = 8_000_000  # small rows are read in blocks of about this size
+BLOCK_BYTES = 500_000  # small rows are read in blocks of about this size
 LARGE_ROW = 16_384  # bytes; larger rows are passed on one by one
 
 

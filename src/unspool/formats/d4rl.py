@@ -120,9 +120,7 @@ def _layout(
     ]
 
     def by_episode(column: Column) -> Column:
-        return replace(
-            column, read=lambda number, steps: column.read(0, steps + starts[number]), stride=1
-        )
+        return replace(column, read=lambda number, steps: column.read(0, steps + starts[number]))
 
     columns: dict[nested.Path, Column] = {}
     for path, whole in flat.items():

@@ -80,7 +80,7 @@ def _column(request: Request, group: Group, key: str, version: int, starts: Ints
             raise ValueError(f"it has {count:,} rows, not {rows[-1] + 1:,}")
         return from_blocks(rows, size, block, field.nbytes > LARGE_ROW)
 
-    return Column(field, read)
+    return Column(field, read, stride=size)
 
 
 def _cameras(

@@ -4,6 +4,7 @@ import math
 import posixpath
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -152,12 +153,12 @@ class Hdf5:
             return None
         chunk = array.chunks[0] if array.chunks else 1
         size = chunk if is_encoded else block_rows(field, chunk)
-        stored = partial(self._read, place_of, field, size, is_encoded)
-        if is_encoded:
-            return pictures.picture_column(field, lambda *at: map(bytes, stored(*at)))
-        return Column(
-            field, stored, stride=chunk if field.nbytes > LARGE_ROW else 1, is_serial=True
+        stored = partial(
+            self._read, place_of, field, size, is_encoded, name in self._request.sparse
         )
+        if is_encoded:
+            return pictures.picture_column(field, lambda *at: map(bytes, stored(*at)), size)
+        return Column(field, stored, stride=size, is_serial=True)
 
     def _read(
         self,
@@ -165,6 +166,7 @@ class Hdf5:
         field: Field,
         size: int,
         is_encoded: bool,
+        is_sparse: bool,
         episode: int,
         steps: Ints,
     ) -> Values:
@@ -176,11 +178,13 @@ class Hdf5:
         if array.dtype.hasobject or field.dtype == TEXT:
             return _objects(array, rows, field)
 
+        is_whole = self._request.blocks.get(place[:2], partial(_is_whole, array))
+
         def read(k: int) -> Array:
             start, stop = k * size, min((k + 1) * size, len(array))
             needed = (stop - start) * math.prod(array.shape[1:]) * array.dtype.itemsize
             require_memory(4 * needed, "a chunk of it", "it must be damaged")
-            if lazily or field.is_frame:
+            if not (is_sparse or is_whole):
                 _check_written(array, start, stop)
             return np.asarray(array[start:stop])
 
@@ -223,17 +227,23 @@ def _field_of(array: Any) -> tuple[Field, bool]:
     return Field((None, *shape), item), False
 
 
-def _check_written(array: Any, start: int, stop: int) -> None:
+def _is_whole(array: Any) -> np.bool_:
     """HDF5 gives zeros for what a crashed recording never wrote."""
     if array.chunks is None:
-        is_written = array.id.get_storage_size() > 0
-    else:
-        corners = (
-            (row, *[0] * (array.ndim - 1))
-            for row in range(start - start % array.chunks[0], stop, array.chunks[0])
+        return np.bool_(array.id.get_storage_size() or not array.size)
+    counts = (-(-size // each) for size, each in zip(array.shape, array.chunks, strict=True))
+    return np.bool_(array.id.get_num_chunks() >= math.prod(counts))
+
+
+def _check_written(array: Any, start: int, stop: int) -> None:
+    """Refuse rows of an array that is not whole, unless all their chunks are there."""
+    chunks = array.chunks or ()
+    grid = [range(0, size, each) for size, each in zip(array.shape[1:], chunks[1:], strict=False)]
+    if not chunks or not all(
+        array.id.get_chunk_info_by_coord(corner).size
+        for corner in product(range(start - start % chunks[0], stop, chunks[0]), *grid)
+    ):
+        raise ValueError(
+            f"rows between {start:,} and {stop:,} were never written; if they stand for zeros, "
+            "give the array's name in the file as `sparse=`"
         )
-        is_written = array.id.get_space_status() == h5d.SPACE_STATUS_ALLOCATED or all(
-            array.id.get_chunk_info_by_coord(corner).byte_offset is not None for corner in corners
-        )
-    if not is_written:
-        raise ValueError(f"frames from {start} on were never written")

@@ -72,12 +72,14 @@ class _Table:
 
     def __init__(self, request: Request, episodes: list[Rows], sample: Path) -> None:
         self._root, self._episodes, self._sample = request.path, episodes, sample
-        self._tables = arrow.Tables(request)
+        self._tables, self._group_rows = arrow.Tables(request), 1
 
     def columns(self, features: dict[str, Any], skipped: dict[str, str]) -> dict[str, Column]:
         found = {}
         with reading(self._sample):
-            for stored in arrow.open_parquet(self._sample).schema_arrow:
+            file = arrow.open_parquet(self._sample)
+            self._group_rows = max(file.metadata.row_group(0).num_rows, 1)
+            for stored in file.schema_arrow:
                 name, kind = stored.name, stored.type
                 if pa.types.is_struct(kind) and "bytes" in kind.names:
                     found[name] = self._pictures(name, features.get(name, {}))
@@ -102,6 +104,7 @@ class _Table:
         return Column(
             field,
             lambda n, steps: arrow.values_at(self._stored(name, n, steps, together), steps, field),
+            stride=max(together, self._group_rows),
         )
 
     def _pictures(self, name: str, feature: dict[str, Any]) -> Column:
@@ -113,7 +116,7 @@ class _Table:
             field = pictures.field_of(first, grey_axis=True)
         except (OSError, ValueError):
             field = declared_frame(feature)
-        return pictures.picture_column(field, encoded)
+        return pictures.picture_column(field, encoded, self._group_rows)
 
     def _bytes(self, item: bytes | dict[str, Any] | None) -> bytes:
         if isinstance(item, dict):

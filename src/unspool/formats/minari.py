@@ -165,9 +165,11 @@ def _column(
     if arrow.is_binary(sample.type) and pictures.is_picture(first := sample[0].as_py() or b""):
         field = pictures.field_of(first)
         return pictures.picture_column(
-            field, lambda n, steps: arrow.items_at(stored(n, steps), steps)
+            field, lambda n, steps: arrow.items_at(stored(n, steps), steps), len(sample)
         )
     field = arrow.field_of(sample)
     if shape is not None and not field.ragged and math.prod(shape) == math.prod(field.shape):
         field = Field(shape, field.dtype)
-    return Column(field, lambda n, steps: arrow.values_at(stored(n, steps), steps, field))
+    return Column(
+        field, lambda n, steps: arrow.values_at(stored(n, steps), steps, field), stride=len(sample)
+    )

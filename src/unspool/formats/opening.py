@@ -25,7 +25,7 @@ from .request import Request
 MOST_THREADS, LONGEST_SIDE = 8, 8192
 Columns = dict[nested.Path, Column]
 _MODULES = {"libero": "robomimic"}
-_ONLY_FOR = {"final_obs": ("rlds",), "time_limit": ("d4rl",), "sparse": ("diffusion_policy",)}
+_ONLY_FOR = {"final_obs": "rlds", "time_limit": "d4rl"}
 
 
 def open(
@@ -49,8 +49,8 @@ def open(
     `split` picks one that the files name. `partial` leaves out missing and damaged episodes.
     `resize` is (height, width) for all cameras, or a map by camera. `parts` adds fields that are
     slices of others, as in `{"arm": ("action", slice(0, 6))}`. `end` is how episodes ended where
-    the format does not say. `final_obs` (RLDS), `time_limit` (D4RL) and `sparse` (zarr) settle
-    what those formats leave open.
+    the format does not say. `final_obs` (RLDS), `time_limit` (D4RL) and `sparse` (zarr and HDF5)
+    settle what those formats leave open.
 
     Small fields are loaded when first used, if they fit in `memory` bytes, by default a quarter of
     the machine's. Others are read for each batch, by `threads` threads, through a `cache` of bytes.
@@ -68,8 +68,8 @@ def open(
         checks.names("sparse", sparse),
         checks.integer("cache", cache, 0),
     )
-    for name, readers in _ONLY_FOR.items():
-        if getattr(request, name) not in (None, ()) and reader not in readers:
+    for name, only in _ONLY_FOR.items():
+        if getattr(request, name) is not None and reader != only:
             raise InputError(f"`{name}` has no meaning for the format of {found}")
     budget = Budget(
         memory_bytes() // 4 if memory is None else checks.integer("memory", memory, 0),

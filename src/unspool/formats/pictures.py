@@ -53,9 +53,11 @@ def decoder(field: Field) -> Callable[[bytes], Array]:
     return lambda data: decoded(data, field.shape[2])
 
 
-def picture_column(field: Field, encoded: Callable[[int, Ints], Iterable[bytes]]) -> Column:
+def picture_column(
+    field: Field, encoded: Callable[[int, Ints], Iterable[bytes]], stride: int = 1
+) -> Column:
     decode = decoder(field)
-    return Column(field, lambda episode, steps: map(decode, encoded(episode, steps)))
+    return Column(field, lambda episode, steps: map(decode, encoded(episode, steps)), stride=stride)
 
 
 def resized(column: Column, size: Size) -> Column:
