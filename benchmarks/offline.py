@@ -128,6 +128,7 @@ def main():
             if not (root := Path(args.work or scratch, name)).exists():
                 write(root, episodes)
             command = [sys.executable, "-c", OPENING, root]
+            subprocess.check_output(command)  # which brings the files into the system's cache
             print(f"{name}: {subprocess.check_output(command, text=True)}", end="", flush=True)
 
 

@@ -119,6 +119,14 @@ def test_goals_that_are_frames_are_relabelled_from_the_files(tmp_path):
     assert_same(found, expected)
 
 
+def test_a_pool_may_reach_past_the_last_step(tmp_path):
+    dataset = us.open(writers.minari(tmp_path, EPISODES), memory=0)
+    pooled = us.Windows(dataset, {"action": [5]}).epoch(7, memory=1_000)
+    assert_same(
+        by_id(list(pooled)), by_id(list(us.Windows(buffer_of(EPISODES), {"action": [5]}).epoch(7)))
+    )
+
+
 def test_muzero_targets_come_from_a_dataset(tmp_path):
     fields = {"obs": np.arange(4.0), "action": np.arange(4) % 2, "reward": np.float32([1, 2, 3, 4])}
     fields |= {"value": np.float32([10, 20, 30, 40]), "policy": np.full((4, 2), 0.5)}

@@ -190,6 +190,15 @@ def test_a_demo_whose_fields_differ_in_length_is_named(tmp_path):
         us.Windows(us.open(path), 0).sample(1)
 
 
+def test_a_closed_dataset_lets_its_file_be_written(tmp_path):
+    path = hdf5(tmp_path / "x.hdf5", {"data": {"demo_0": demo(2), "demo_1": demo(2)}})
+    dataset, _ = opened(path)
+    dataset.close()
+    with h5py.File(path, "a") as file:
+        file["data/demo_1/actions"][0] = 7
+    assert dataset.episode(1)["action"].tolist() == [7, 1]
+
+
 def test_libero_is_realigned_upright_and_has_its_instructions(tmp_path):
     for name in ("close", "open"):
         one = demo(3, rewards=np.uint8([0, 0, 1]), states=np.arange(3.0))

@@ -60,6 +60,11 @@ class Dataset(Source):
             raise RangeError(f"{high[i] - low[i] or 'no'} episodes have the id {wanted[i]}")
         return self.select(order[low])
 
+    def close(self) -> None:
+        """Close its files. A later read opens them again."""
+        with self._store.lock:
+            self._store.release()
+
     def _details(self) -> list[str]:
         skipped = [f"skipped {name!r}: {why}" for name, why in self.skipped.items()]
         return [f"{self.format}, at {self.path}", *skipped]

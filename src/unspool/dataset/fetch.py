@@ -57,7 +57,8 @@ class Fetcher:
                     rest[: own.size].reshape(own.shape + field.shape),
                     rest[own.size :],
                 )
-                results[i][own == 0] = pad
+                if not own.all():
+                    results[i][own == 0] = pad
             tags = references >> ROW_BITS
             for tag in set(tags.tolist()) - {0}:
                 places = np.flatnonzero(tags == tag)
@@ -89,7 +90,9 @@ class Fetcher:
                 then.append(partial(has.put, new, True))
             then += _copies(kept, rows, out, places)
             return
-        if len(rows):
+        if len(rows) == 1:
+            reads += filed.jobs(rows, out, places)
+        elif len(rows):
             distinct, firsts, owners = np.unique(rows, return_index=True, return_inverse=True)
             reads += filed.jobs(distinct, out, places[firsts])
             origins = places[firsts][owners]

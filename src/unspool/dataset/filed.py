@@ -1,18 +1,19 @@
 """A field in files, whose values are checked as they are read."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from ..checks import Array
+from ..errors import DataError
 from ..kernels.index import Ints
 from ..nested import is_under
 from ..schema import Schema, conform
 from .layout import Column, Layout
-from .reading import reading
+from .reading import unreadable
 from .threads import Job
 
 
@@ -24,16 +25,17 @@ class Filed:
         self._episodes, self._schema, self.starts = layout.episodes, schema, starts
         self.counts = np.diff(starts) if is_under(name, "obs") else lengths  # rows by episode
 
-    def reading(self, number: int) -> AbstractContextManager[None]:
+    def fault(self, number: int, error: Exception) -> DataError:
+        """The error to raise in place of one that reading an episode met."""
         episode = self._episodes[number]
-        what = f"{self.name!r} of episode {episode.id}"
-        with reading(episode.file, what):
-            file = self.column.file(number) if self.column.file else episode.file
-        return reading(file, what)
+        file = episode.file
+        with suppress(Exception):  # where its file is may be the very fault
+            file = self.column.file(number) if self.column.file else file
+        return unreadable(file, f"{self.name!r} of episode {episode.id}", error)
 
     def read_into(self, number: int, steps: Ints, out: Array, places: Ints | slice) -> None:
         """Put `steps` [N] of an episode at `places` [N] of `out`."""
-        with self.reading(number):
+        try:
             values = self.column.read(number, steps)
             if isinstance(values, Iterator):
                 listed = range(len(out))[places] if isinstance(places, slice) else places.tolist()
@@ -41,6 +43,8 @@ class Filed:
                     out[place] = self._checked(value, ())
             else:
                 out[places] = self._checked(values, (len(steps),))
+        except Exception as error:
+            raise self.fault(number, error) from error
 
     def _checked(self, values: object, lead: tuple[int, ...]) -> Array:
         array = conform("it", values, lead + self.field.shape, self.field.dtype)
@@ -51,7 +55,7 @@ class Filed:
         """The reads, one per episode, that put rising `rows` [N] at `places` [N] of `out`."""
         numbers = self.starts.searchsorted(rows, "right") - 1
         steps = rows - self.starts[numbers]
-        bounds = [*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(rows)]
+        bounds = [0, *((numbers[1:] != numbers[:-1]).nonzero()[0] + 1).tolist(), len(rows)]
         return [
             partial(self.read_into, int(numbers[low]), steps[low:high], out, places[low:high])
             for low, high in pairwise(bounds)

@@ -67,7 +67,8 @@ class Lanes:
         steps = np.arange(start, self._highs[span]) - self._filed.starts[episode]
         self.held[lane] = NONE
         place = slice(lane * self._room, lane * self._room + len(steps))
-        self._filed.read_into(episode, steps, self.frames, place)
+        if len(steps):  # or it reaches only a final observation, which this field lacks
+            self._filed.read_into(episode, steps, self.frames, place)
         self.held[lane] = span
 
 

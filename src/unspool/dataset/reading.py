@@ -27,6 +27,8 @@ def unreadable(file: Path, what: str, error: Exception) -> DataError:
         return MissingError(f"{file} is missing, so {what} cannot be read; download it")
     is_worded = isinstance(error, ValueError | OSError | UnspoolError)
     cause = str(error) if is_worded else f"{type(error).__name__}: {error}"
+    if type(error) is KeyError:
+        cause = f"it lacks {error}"
     with suppress(OSError), file.open("rb") as opened:
         if not (start := opened.read(len(_LFS_POINTER))):
             cause = "the file is empty"

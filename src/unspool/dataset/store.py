@@ -45,15 +45,15 @@ class FileStore(Store):
         layout: Layout,
         allow_nan: tuple[str, ...],
         budget: Budget,
-        blocks: Cache,
+        caches: tuple[Cache, ...],
         reopen: tuple[Any, ...],
     ) -> None:
-        """`blocks` is the readers' cache, and `reopen` is how to pickle this store."""
+        """`caches` are the reader's blocks and open files. `reopen` is how to pickle this."""
         if (rows := sum(e.length + e.final_obs for e in layout.episodes)) >= MOST_ROWS:
             raise CapacityError(f"a dataset may have {MOST_ROWS - 1:,} rows, not {rows:,}")
         require_memory(rows * INDEX_BYTES, f"the index of {rows:,} steps", "open a part of it")
         super().__init__(rows + 1, Options(allow_nan))
-        self.described, self._blocks, self._reopen = layout, blocks, reopen
+        self.described, self._caches, self._reopen = layout, caches, reopen
         self.starts: Ints = offsets_of([e.length + e.final_obs for e in layout.episodes])
         self.schema = Schema(((path, c.field) for path, c in layout.columns.items()), allow_nan)
         lengths = np.array([episode.length for episode in layout.episodes])
@@ -111,15 +111,21 @@ class FileStore(Store):
                     self._load_episode(self.filed[name], number)
                     done[number] = True
         if len(due) > 1:
-            self._blocks.clear()
+            self.release()
+
+    def release(self) -> None:
+        for cache in self._caches:
+            cache.clear()
 
     def _load_episode(self, filed: Filed, number: int) -> None:
         name, start, count = filed.name, self.starts[number], filed.counts[number]
         column, steps = self.columns.arrays[name], np.arange(count)
         if filed.field.ragged or filed.field.dtype == TEXT:
-            with filed.reading(number):
+            try:
                 values = filed.column.read(number, steps)
                 column[start : start + count] = self.checked(name, values, (int(count),), "it")
+            except Exception as error:
+                raise filed.fault(number, error) from error
         else:
             filed.read_into(number, steps, column, slice(start, start + count))
 

@@ -60,4 +60,10 @@ def read_json(file: Path) -> dict[str, Any]:
 
 def read_json_lines(file: Path) -> list[Any]:
     with reading(file):
-        return [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
+        found = []
+        for number, line in enumerate(file.read_bytes().splitlines(), 1):
+            try:
+                found += [json.loads(line)] if line.strip() else []
+            except json.JSONDecodeError as error:
+                raise ValueError(f"line {number} is not one JSON value: {error.msg}") from None
+        return found

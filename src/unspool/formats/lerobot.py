@@ -134,9 +134,10 @@ def _tasks(root: Path) -> tuple[Path, dict[int, str]]:
     lines, table = root / "meta/tasks.jsonl", root / "meta/tasks.parquet"
     with reading(file := lines if lines.exists() and not table.exists() else table):
         listed = read_json_lines(file) if file == lines else arrow.read_table(file).to_pylist()
-        texts = {x["task_index"]: x["task" if "task" in x else "__index_level_0__"] for x in listed}
-        if not all(isinstance(text, str) for text in texts.values()):
-            raise ValueError("its tasks are not text")
+        # In older tables the text is pandas' unnamed index.
+        texts = {int(x["task_index"]): x.get("task", x.get("__index_level_0__")) for x in listed}
+        if lacking := [number for number, text in texts.items() if not isinstance(text, str)]:
+            raise ValueError(f"task {lacking[0]} has no text")
         return file, texts
 
 

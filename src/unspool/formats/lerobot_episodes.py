@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dataset.reading import reading, unreadable
+from ..dataset.reading import reading
 from ..errors import DataError
-from ..progress import tracked
 from . import arrow
 from .files import files_under, filled, inside, read_json_lines
 from .request import Request
@@ -80,24 +79,25 @@ def one_file_each(
             files[episode] = present[episode]
     missing = sorted(filter(wanted, listed.keys() - files.keys()))
     request.refuse_missing("episodes", missing, len(missing))
-    found = []
-    for episode, file in tracked(files.items(), "opening"):
+    found, places = [], [(file, episode) for episode, file in files.items()]
+    counts = request.attempts(places, lambda file, _: arrow.row_count(file), "episode", True)
+    for (file, episode), count in zip(places, counts, strict=True):
         line = listed.get(episode, {})
-        try:
-            found.append(Rows(episode, file, 0, arrow.row_count(file), line))
-        except (OSError, ValueError) as error:
-            found += _unseen(request, unreadable(file, f"episode {episode}", error), file, [line])
+        if isinstance(count, DataError):
+            found += _unseen(request, count, file, [line])
+        else:
+            found.append(Rows(episode, file, 0, count, line))
     return _checked(found)
 
 
 def shared_files(request: Request, wanted: Callable[[int], bool]) -> list[Rows]:
     """Version 3.0. Its metadata's row numbers are often wrong. Unwanted episodes are listed too."""
     lines, found, damaged = _lines(request), [], {}
-    for file in tracked(files_under(request.path / "data", ".parquet"), "opening"):
-        try:
-            runs = _runs(file)
-        except (OSError, ValueError, KeyError) as error:
-            damaged[numbers_in(file)] = file, unreadable(file, "its episodes", error)
+    places = [(file, "episodes") for file in files_under(request.path / "data", ".parquet")]
+    scanned = request.attempts(places, lambda file, _: _runs(file), "its", True)
+    for (file, _), runs in zip(places, scanned, strict=True):
+        if isinstance(runs, DataError):
+            damaged[numbers_in(file)] = file, runs
             continue
         for episode, start, length in runs:
             # After a resumed recording, a number can stand for several episodes in turn.

@@ -105,7 +105,7 @@ def _from_tables(request: Request, info: dict[str, Any]) -> Layout:
         return _episode(number, file, length, *flags)
 
     episodes = [
-        episode for episode in request.survey(places, describe, "episode") if episode.length
+        episode for episode in request.survey(places, describe, "episode", True) if episode.length
     ]
     if not episodes:
         return Layout("Minari", [], {})

@@ -67,6 +67,9 @@ def open(
         None if time_limit is None else checks.integer("time_limit", time_limit, 1, 2**62),
         checks.names("sparse", sparse),
         checks.integer("cache", cache, 0),
+        min(cores(), MOST_THREADS)
+        if threads is None
+        else checks.integer("threads", threads, 1, 256),
     )
     for name, only in _ONLY_FOR.items():
         if getattr(request, name) is not None and reader != only:
@@ -74,9 +77,7 @@ def open(
     budget = Budget(
         memory_bytes() // 4 if memory is None else checks.integer("memory", memory, 0),
         request.cache,
-        min(cores(), MOST_THREADS)
-        if threads is None
-        else checks.integer("threads", threads, 1, 256),
+        request.threads,
     )
     how = checks.choice("end", end, ("terminated", "truncated"))
     recipe = _Recipe(
@@ -113,8 +114,10 @@ class _Recipe(NamedTuple):
         mark = zlib.crc32(np.array([(e.id % 2**63, e.length) for e in layout.episodes]).tobytes())
         if expected not in (None, mark):
             raise DataError(f"{request.path} has other episodes than when it was first opened")
-        request.blocks.clear()
-        return FileStore(layout, self.allow_nan, self.budget, request.blocks, (self.store, (mark,)))
+        caches = request.blocks, request.handles
+        store = FileStore(layout, self.allow_nan, self.budget, caches, (self.store, (mark,)))
+        store.release()
+        return store
 
 
 def _unreserved(columns: Columns) -> Columns:

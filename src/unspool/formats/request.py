@@ -1,21 +1,22 @@
 """What `open` asks of a reader, and what it lends it."""
 
 import os
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 from ..dataset.cache import Cache
 from ..dataset.reading import unreadable
+from ..dataset.threads import run_all
 from ..errors import DataError, MissingError
 from ..progress import tracked
 
 T = TypeVar("T")
 U = TypeVar("U")
-MOST_OPEN_FILES, MOST_NAMED = 16, 10
+MOST_OPEN_FILES, MOST_NAMED, TOGETHER = 16, 10, 256
 _REMEDY = "pass `partial=True` to use the rest"
 
 
@@ -28,18 +29,19 @@ class Request:
     time_limit: int | None
     sparse: tuple[str, ...]
     cache: int  # bytes
+    threads: int
 
     @cached_property
     def blocks(self) -> Cache:
         return Cache(self.cache)
 
     @cached_property
-    def _handles(self) -> Cache:
+    def handles(self) -> Cache:
         return Cache(MOST_OPEN_FILES, lambda _: 1)
 
     def handle(self, key: Hashable, opener: Callable[[], T]) -> T:
         """An open file, which this process has to itself. It closes when it is dropped."""
-        return self._handles.get((os.getpid(), key), opener)
+        return self.handles.get((os.getpid(), key), opener)
 
     def check_split(self, known: Collection[str]) -> None:
         if self.split is not None and self.split not in known:
@@ -60,15 +62,40 @@ class Request:
             raise type(error)(f"{error}; {_REMEDY}") from error
 
     def survey(
-        self, places: Sequence[tuple[Path, T]], describe: Callable[[Path, T], U], kind: str
+        self,
+        places: Sequence[tuple[Path, T]],
+        describe: Callable[[Path, T], U],
+        kind: str,
+        threaded: bool = False,
     ) -> list[U]:
         """`describe` each file and key, less those that are damaged if that is allowed."""
         found = []
-        for file, key in tracked(places, "opening"):
-            try:
-                found.append(describe(file, key))
-            except ImportError:
-                raise
-            except Exception as error:
-                self.refuse_damaged(unreadable(file, f"{kind} {key}", error))
+        for result in self.attempts(places, describe, kind, threaded):
+            if isinstance(result, DataError):
+                self.refuse_damaged(result)
+            else:
+                found.append(result)
         return found
+
+    def attempts(
+        self,
+        places: Sequence[tuple[Path, T]],
+        describe: Callable[[Path, T], U],
+        kind: str,
+        threaded: bool,
+    ) -> Iterator[U | DataError]:
+        """Each description, or its error. Threads hide the wait for files that are not cached."""
+        results: dict[int, U | DataError] = {}
+
+        def attempt(number: int) -> None:
+            file, key = places[number]
+            try:
+                results[number] = describe(file, key)
+            except Exception as error:
+                results[number] = unreadable(file, f"{kind} {key}", error)
+
+        for number in tracked(range(len(places)), "opening"):
+            if not results:
+                some = range(len(places))[number : number + (TOGETHER if threaded else 1)]
+                run_all([partial(attempt, one) for one in some], self.threads)
+            yield results.pop(number)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice, pairwise
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -61,13 +61,13 @@ class _Decoder:
 
     def frames(self, file: Path, packets: Packets, steps: Ints) -> Iterator[av.VideoFrame]:
         """The frames of rising `steps` [N]. Neighbours are decoded in one run."""
-        wanted, keys = packets.frames[steps].T
-        reached = np.maximum.accumulate(wanted)
-        bounds = [0, *(np.flatnonzero(keys[1:] > reached[:-1] + 1) + 1).tolist(), len(steps)]
+        wanted, keys = packets.frames[steps].T.tolist()
+        reached = list(accumulate(wanted, max))
+        bounds = [0, *(i for i in range(1, len(keys)) if keys[i] > reached[i - 1] + 1), len(keys)]
         with file.open("rb", buffering=0) as opened:
             for low, high in pairwise(bounds):
-                numbers = wanted[low:high].tolist()
-                run = self._run(opened, packets.places, int(keys[low]), set(numbers))
+                numbers = wanted[low:high]
+                run = self._run(opened, packets.places, keys[low], set(numbers))
                 frame = None
                 for number in numbers:
                     if frame is None or frame.pts != number:
