@@ -1,9 +1,12 @@
 """An experience store and batcher for reinforcement learning and robot learning."""
 
 from .dataset.dataset import Dataset
+from .durable.checkpoints import restore, save
+from .durable.recorder import Recorder
 from .errors import (
     CapacityError,
     DataError,
+    DiskError,
     EmptyError,
     FieldError,
     InputError,
@@ -48,6 +51,7 @@ __all__ = [
     "Concatenate",
     "DataError",
     "Dataset",
+    "DiskError",
     "EmptyError",
     "Episodes",
     "Epoch",
@@ -63,6 +67,7 @@ __all__ = [
     "Prioritized",
     "Ragged",
     "RangeError",
+    "Recorder",
     "Rollout",
     "Schema",
     "Source",
@@ -75,6 +80,8 @@ __all__ = [
     "collate",
     "gae",
     "masked_mean",
+    "restore",
+    "save",
     "stats",
     "uncollate",
 ]

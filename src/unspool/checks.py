@@ -3,8 +3,10 @@
 import math
 import numbers
 import operator
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -64,6 +66,15 @@ def names(option: str, value: Any) -> tuple[str, ...]:
         if not isinstance(name, str):
             raise InputTypeError(f"{option} must be a name or a list of names, got {value!r}")
     return listed
+
+
+def path(value: Any) -> Path:
+    """An absolute one, which a later change of directory leaves as it is."""
+    if not isinstance(value, str | os.PathLike) or not isinstance(text := os.fspath(value), str):
+        raise InputTypeError(f"path must be a string or a Path, got {value!r}")
+    if not text or "\0" in text:
+        raise InputError(f"{text!r} is not a path")
+    return Path(os.path.expanduser(text)).absolute()
 
 
 def is_tensor(value: Any) -> bool:

@@ -1,5 +1,10 @@
 """The errors that unspool raises. A call that raises one has changed nothing."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 
 class UnspoolError(Exception):
     """The base of every error below."""
@@ -35,5 +40,25 @@ class MissingError(DataError, FileNotFoundError):
     """A dataset, or a file or an episode of one, is not there."""
 
 
+class DiskError(UnspoolError, OSError):
+    """A folder cannot be written: it is full, read-only, in use, or someone else's."""
+
+
 class CapacityError(UnspoolError, MemoryError):
     """A buffer or a batch cannot fit in memory."""
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Word the system's errors."""
+    try:
+        yield
+    except UnspoolError:
+        raise
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "free some space" if full else "check the disk and the folder's permissions"
+        raise DiskError(
+            f"{folder} cannot be written: {error.strerror or error}. "
+            f"What it held is intact; {remedy}"
+        ) from error

@@ -200,6 +200,6 @@ def _by_agent(name: str, values: Any, agents: Iterable[Hashable] = ()) -> ByAgen
 
 def _rows(store: Writable, name: str, ids: list[Hashable], value_of: Callable[[Any], Any]) -> Any:
     """One value per agent, as one nest of lists."""
-    values, is_ragged = list(map(value_of, ids)), store._store.is_ragged
+    values, is_ragged = list(map(value_of, ids)), store._target.is_ragged
     rows = Transposed(values, name, lambda i: f"agent {ids[i]!r}", is_ragged)
     return nested.map_leaves(rows.columns.__getitem__, rows.shape)

@@ -19,11 +19,20 @@ from .threads import Job
 
 class Filed:
     def __init__(
-        self, name: str, layout: Layout, column: Column, schema: Schema, starts: Ints, lengths: Ints
+        self,
+        name: str,
+        layout: Layout,
+        column: Column,
+        schema: Schema,
+        starts: Ints,
+        lengths: Ints,
+        has_finals: bool,
     ) -> None:
         self.name, self.column, self.field = name, column, column.field
         self._episodes, self._schema, self.starts = layout.episodes, schema, starts
         self.counts = np.diff(starts) if is_under(name, "obs") else lengths  # rows by episode
+        if has_finals:
+            self.counts = self.counts + [name in episode.final for episode in layout.episodes]
 
     def fault(self, number: int, error: Exception) -> DataError:
         """The error to raise in place of one that reading an episode met."""

@@ -28,6 +28,7 @@ class Column:
     stride: int = 1  # reading is cheapest from multiples of this step
     is_video: bool = False
     is_serial: bool = False  # its library takes one thread at a time, so more only slow it
+    surplus: Callable[[int], int] | None = None  # an episode's frames beyond one per row
     resized: Callable[[Size], "Column"] | None = None  # if it can do that itself
 
 
@@ -37,6 +38,8 @@ class Episode(NamedTuple):
     length: int
     end: str | None = None  # None if the format does not record why it ended
     final_obs: bool = False
+    final: tuple[str, ...] = ()  # other fields that have a value at the final observation
+    listed_length: Any = None  # what the metadata says
 
 
 @dataclass
@@ -48,3 +51,5 @@ class Layout:
     splits: tuple[str, ...] = ()
     skipped: dict[str, str] = field(default_factory=dict)  # columns that are left out, and why
     excluded: dict[int, Ints] = field(default_factory=dict)  # by episode: steps that are no anchors
+    allow_nan: tuple[str, ...] = ()
+    omitted: list[str] = field(default_factory=list)  # why some episodes are left out

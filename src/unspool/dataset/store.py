@@ -1,5 +1,6 @@
 """An index and columns over a dataset's files."""
 
+import zlib
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -46,27 +47,46 @@ class FileStore(Store):
         allow_nan: tuple[str, ...],
         budget: Budget,
         caches: tuple[Cache, ...],
-        reopen: tuple[Any, ...],
+        reopen: Callable[[int], "FileStore"] | None,
     ) -> None:
-        """`caches` are the reader's blocks and open files. `reopen` is how to pickle this."""
+        """`caches` are the reader's blocks and open files.
+
+        `reopen(mark)` makes a copy in another process. A recorder's snapshots have none.
+        """
         if (rows := sum(e.length + e.final_obs for e in layout.episodes)) >= MOST_ROWS:
             raise CapacityError(f"a dataset may have {MOST_ROWS - 1:,} rows, not {rows:,}")
         require_memory(rows * INDEX_BYTES, f"the index of {rows:,} steps", "open a part of it")
+        allow_nan += layout.allow_nan
         super().__init__(rows + 1, Options(allow_nan))
         self.described, self._caches, self._reopen = layout, caches, reopen
         self.starts: Ints = offsets_of([e.length + e.final_obs for e in layout.episodes])
         self.schema = Schema(((path, c.field) for path, c in layout.columns.items()), allow_nan)
         lengths = np.array([episode.length for episode in layout.episodes])
+        numbered = [(episode.id % 2**63, episode.length) for episode in layout.episodes]
+        self.mark = zlib.crc32(
+            np.array(numbered, "<i8").tobytes()
+        )  # tells other episodes from these
+        self.finals = list(dict.fromkeys([(), *(episode.final for episode in layout.episodes)]))
         self.filed = {
-            name: Filed(name, layout, layout.columns[path], self.schema, self.starts, lengths)
+            name: Filed(
+                name,
+                layout,
+                layout.columns[path],
+                self.schema,
+                self.starts,
+                lengths,
+                any(name in held for held in self.finals),
+            )
             for name, path in self.schema.paths.items()
         }
         self._lay_out(rows + 1, budget)
+        if reopen is None:  # so that priorities catch up from an earlier snapshot's last row
+            self.tables.start_journal()
         self._link()
         hold_over_forks(self, layout.format)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._reopen
+        return (self._reopen, (self.mark,)) if self._reopen else super().__reduce__()
 
     def _lay_out(self, capacity: int, budget: Budget) -> None:
         self.columns = columns = Columns(Schema(), capacity)
@@ -88,10 +108,19 @@ class FileStore(Store):
     def _link(self) -> None:
         episodes, address = self.described.episodes, self.tables.address
         self.tables.ensure_spare(len(episodes), len(episodes))
-        for stream, (_, _, length, end, final_obs) in enumerate(episodes):
+        for stream, (_, _, length, end, final_obs, final, _) in enumerate(episodes):
             reserve(address, length + final_obs)
             code = ENDS.index(end)
-            link_episode(address, length + final_obs, stream, 0, length, code, final_obs, 0)
+            link_episode(
+                address,
+                length + final_obs,
+                stream,
+                0,
+                length,
+                code,
+                final_obs,
+                self.finals.index(final),
+            )
         self.written = True
         if self.described.excluded:
             self.excluded = np.zeros(self.index.capacity, bool)

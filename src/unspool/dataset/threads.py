@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 
 Job = Callable[[], None]
@@ -27,7 +28,8 @@ def run_all(jobs: Sequence[Job], threads: int) -> None:
     helpers = []
     try:
         for _ in range(min(threads, len(jobs)) - 1):
-            helpers.append(_executor(os.getpid(), threads).submit(work))
+            with suppress(RuntimeError):  # no thread starts while Python exits
+                helpers.append(_executor(os.getpid(), threads).submit(work))
         work()
     finally:
         left.clear()

@@ -40,6 +40,7 @@ class Packets(NamedTuple):
     coding: Coding
     places: Ints  # [P, 2]: position and size in the file
     frames: Ints  # [rows, 2]: each row's packet, and the keyframe to decode it from
+    surplus: int  # frames that no row has
 
     @property
     def nbytes(self) -> int:
@@ -77,12 +78,13 @@ def index(clip: Clip) -> Packets:
     times, keys = table[:, 2], np.flatnonzero(table[:, 3])
     shown = np.flatnonzero((table[:, 4] == 0) & (times >= origin - half) & (times < stop))
     shown = shown[times[shown].argsort()]
+    surplus = len(shown) - clip.rows
     shown = shown[_frames_of_rows(clip, (times[shown] - origin) / ticks, half / ticks)]
     # Frames that are shown before their keyframe need the keyframe before it.
     starts = times[keys].searchsorted(times[shown], "right") - 1
     if (starts < 0).any():
         raise ValueError("its first frames have no keyframe")
-    return Packets(coding, table[:, :2].copy(), np.column_stack([shown, keys[starts]]))
+    return Packets(coding, table[:, :2].copy(), np.column_stack([shown, keys[starts]]), surplus)
 
 
 def _frames_of_rows(clip: Clip, seconds: Array, half: float) -> Ints:

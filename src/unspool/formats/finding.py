@@ -10,6 +10,7 @@ from .files import HDF5_SUFFIXES, children
 
 DEEPEST, MOST_SEARCHED, MOST_NAMED = 5, 2_000, 8
 _MARKS = {
+    "unspool.json": "native",
     "meta/info.json": "lerobot",
     "main_data.hdf5": "minari",
     "dataset_info.json": "rlds",
@@ -35,7 +36,7 @@ def locate(path: Path) -> tuple[str, Path]:
     if not found:
         raise DataError(
             f"{path} holds no dataset of a known format: LeRobot, Minari, robomimic, ALOHA, D4RL, "
-            "Diffusion Policy's zarr or RLDS"
+            "Diffusion Policy's zarr, RLDS or unspool's own"
         )
     return found[0]
 

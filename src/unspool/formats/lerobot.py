@@ -61,7 +61,10 @@ def read(request: Request) -> Layout:
         with reading(modality):
             layout.info["modality"] = described = read_json(modality)
             columns |= _parts(described, columns, tasks, layout.skipped)
-    layout.episodes = [Episode(rows.id, rows.file, rows.length) for rows in episodes]
+    layout.episodes = [
+        Episode(rows.id, rows.file, rows.length, listed_length=rows.listed.get("length"))
+        for rows in episodes
+    ]
     layout.columns = {tuple(name.split("/")): column for name, column in columns.items()}
     layout.excluded = _excluded(root / "meta/step_filter.jsonl", episodes)
     return layout

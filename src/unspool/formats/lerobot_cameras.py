@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,8 @@ class Videos:
         details = feature.get("info") or feature.get("video_info") or {}
         camera = Camera(cache(self._clip), self._request.blocks, _depths(details))
         is_depth = details.get("video.pix_fmt") == "gray12le"
-        return camera.column(len(self._episodes), declared_frame(feature, is_depth))
+        column = camera.column(len(self._episodes), declared_frame(feature, is_depth))
+        return replace(column, surplus=camera.surplus)
 
     def _file(self, episode: int, chunk: int | None = None, number: int = 0) -> Path:
         values = placeholders(self._info, episode, chunk, number) | {"video_key": self._key}

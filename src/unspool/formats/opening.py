@@ -1,11 +1,9 @@
 """Opening a dataset of any format."""
 
 import os
-import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -55,9 +53,8 @@ def open(
     Small fields are loaded when first used, if they fit in `memory` bytes, by default a quarter of
     the machine's. Others are read for each batch, by `threads` threads, through a `cache` of bytes.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise InputTypeError(f"path must be a string or a Path, got {path!r}")
-    with checks.needing_extra("datasets"), reading(absolute := Path(path).expanduser().absolute()):
+    absolute = checks.path(path)
+    with checks.needing_extra("datasets"), reading(absolute):
         reader, found = locate(absolute)
     request = Request(
         found,
@@ -111,11 +108,10 @@ class _Recipe(NamedTuple):
                 raise DataError(f"{request.path} has no steps that can be read{where}{skipped}")
             layout.columns = _resized(_with_parts(columns, self.parts), self.resize)
         layout.episodes = [e if e.end else e._replace(end=self.end) for e in layout.episodes]
-        mark = zlib.crc32(np.array([(e.id % 2**63, e.length) for e in layout.episodes]).tobytes())
-        if expected not in (None, mark):
+        layout.omitted, caches = request.omitted, (request.blocks, request.handles)
+        store = FileStore(layout, self.allow_nan, self.budget, caches, self.store)
+        if expected not in (None, store.mark):
             raise DataError(f"{request.path} has other episodes than when it was first opened")
-        caches = request.blocks, request.handles
-        store = FileStore(layout, self.allow_nan, self.budget, caches, (self.store, (mark,)))
         store.release()
         return store
 

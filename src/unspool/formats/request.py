@@ -17,19 +17,24 @@ from ..progress import tracked
 T = TypeVar("T")
 U = TypeVar("U")
 MOST_OPEN_FILES, MOST_NAMED, TOGETHER = 16, 10, 256
-_REMEDY = "pass `partial=True` to use the rest"
+_REMEDY = "or pass `partial=True` to use the rest"
 
 
 @dataclass
 class Request:
     path: Path
-    split: str | None
-    partial: bool
-    final_obs: bool | None
-    time_limit: int | None
-    sparse: tuple[str, ...]
-    cache: int  # bytes
-    threads: int
+    split: str | None = None
+    partial: bool = False
+    final_obs: bool | None = None
+    time_limit: int | None = None
+    sparse: tuple[str, ...] = ()
+    cache: int = 0  # bytes
+    threads: int = 1
+
+    @cached_property
+    def omitted(self) -> list[str]:
+        """What `partial` has passed over."""
+        return []
 
     @cached_property
     def blocks(self) -> Cache:
@@ -50,16 +55,17 @@ class Request:
 
     def refuse_missing(self, kind: str, missing: Iterable[object], count: int) -> None:
         """Refuse `count` episodes or shards that the metadata lists, but that are not there."""
-        if count and not self.partial:
+        if count:
             names = ", ".join(map(str, islice(missing, MOST_NAMED)))
             more = f" and {count - MOST_NAMED:,} more" * (count > MOST_NAMED)
-            raise MissingError(
-                f"{self.path} lacks the {kind} {names}{more}; download them, or {_REMEDY}"
+            self.refuse_damaged(
+                MissingError(f"{self.path} lacks the {kind} {names}{more}; download them")
             )
 
     def refuse_damaged(self, error: DataError) -> None:
         if not self.partial:
-            raise type(error)(f"{error}; {_REMEDY}") from error
+            raise type(error)(f"{error}; {_REMEDY}") from error.__cause__
+        self.omitted.append(str(error))
 
     def survey(
         self,

@@ -145,17 +145,20 @@ class Camera:
             field = Field((*size, field.shape[2]), field.dtype)
         return Column(
             field,
-            partial(self._read, field, size),
+            partial(self.read, field, size),
             lambda episode: self._clip_of(episode)[0].file,
             stride,
             is_video=True,
             resized=partial(self._column, field, stride),
         )
 
+    def surplus(self, episode: int) -> int:
+        return self._packets(self._clip_of(episode)[0]).surplus
+
     def _packets(self, clip: Clip) -> Packets:
         return self._blocks.get(clip[:4], partial(index, clip))
 
-    def _read(self, field: Field, size: Size | None, episode: int, steps: Ints) -> Iterator[Array]:
+    def read(self, field: Field, size: Size | None, episode: int, steps: Ints) -> Iterator[Array]:
         clip, first = self._clip_of(episode)
         packets, (height, width, _) = self._packets(clip), field.shape
         decoder, is_depth = _decoder(packets.coding), field.dtype != np.uint8

@@ -25,7 +25,8 @@ class Minibatches:
     def __init__(self, source: Source, store: GrowingStore, plan: Plan) -> None:
         steps, key = store.steps(), reader_key(store, plan)
         self._reader = source._remember(key, partial(Reader, store, plan))
-        self._store, self._plan, self._stamp, self._moves = store, plan, store.stamp, store.moves
+        self._store, self._plan, self._moves = store, plan, store.moves
+        self._stamp = store.stamp, store.restores
         self._rows, bounds = _listing(store, steps, plan.by == "streams")
         parts = self._rows if plan.by == "steps" else split(bounds, plan.length)
         units = len(parts)
@@ -51,7 +52,7 @@ class Minibatches:
     def __next__(self) -> Batch:
         (share, steps), plan = next(self._shares), self._plan
         with self._store.lock:
-            if self._store.stamp != self._stamp:
+            if (self._store.stamp, self._store.restores) != self._stamp:
                 raise InputError(
                     "the rollout was cleared or written to while its minibatches were being "
                     "read; finish the loop first"

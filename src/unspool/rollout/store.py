@@ -10,6 +10,7 @@ from ..kernels.ring import restart
 from ..nested import Path, is_under, name_of
 from ..ragged import offsets_of
 from ..schema import Field, Options, Schema
+from ..store.columns import Columns
 from ..store.store import Store
 
 FIRST_CAPACITY = 64
@@ -35,7 +36,6 @@ class GrowingStore(Store):
 
     def __init__(self, options: Options) -> None:
         super().__init__(FIRST_CAPACITY, options, grows=True)
-        self.clears = 0
         self._derived: dict[str, tuple[Path, Stamp]] = {}
         self._schemas: dict[tuple[str, ...], Schema] = {}  # by the derived fields in them
         self._steps: tuple[int, Steps] | None = None
@@ -44,6 +44,11 @@ class GrowingStore(Store):
     def stamp(self) -> Stamp:
         """Changes whenever steps come, go or move."""
         return self.index.base, self.index.steps
+
+    def restart(self, schema: Schema, columns: Columns | None, derived: Mapping[str, Path]) -> None:
+        self._derived = {name: (path, self.stamp) for name, path in derived.items()}
+        self._schemas.clear()
+        super().restart(schema, columns, derived)
 
     def steps(self, *, may_be_empty: bool = False) -> Steps:
         if not (self.index.steps or may_be_empty):

@@ -84,6 +84,9 @@ class Batcher(ABC):
     def _relatives(self) -> list[Mapping[str, str]]:
         """The `relative` option of each sampler that supplies rows."""
 
+    def _resume(self, seed: int, draws: int, epochs: int) -> None:
+        self._seed, self._key, self._draws, self._epochs = seed, key_of(seed), draws, epochs
+
     def _reseed(self, seed: int) -> None:
         for batcher in (self, self._unmapped()):
             batcher._seed, batcher._key = seed, key_of(seed)

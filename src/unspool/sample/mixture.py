@@ -63,14 +63,11 @@ class Mixture(Batcher):
 
     @weights.setter
     def weights(self, weights: ArrayLike) -> None:
-        shares = checks.as_numbers("weights", weights)
-        if shares.shape != (len(self._parts),):
-            raise InputError(f"weights must be {len(self._parts)} numbers, got {weights!r}")
-        shares = checks.finite("weights", shares.astype(np.float64))
-        if shares.min() < 0 or shares.max() == 0:
-            raise InputError(f"weights must be 0 or more, and not all 0, got {weights!r}")
+        shares = checked_shares(weights, len(self._parts))
         shares /= shares.max()
-        shares /= shares.sum()
+        self._share_by(shares / shares.sum())
+
+    def _share_by(self, shares: Array) -> None:
         shares.flags.writeable = False
         self._shares, self._totals = shares, shares.cumsum() / shares.cumsum()[-1]
 
@@ -206,3 +203,13 @@ class Mixture(Batcher):
                 for i, part in self._active()
             }
         )
+
+
+def checked_shares(weights: ArrayLike, count: int) -> Array:
+    shares = checks.as_numbers("weights", weights)
+    if shares.shape != (count,):
+        raise InputError(f"weights must be {count} numbers, got {weights!r}")
+    shares = checks.finite("weights", shares.astype(np.float64))
+    if shares.min() < 0 or shares.max() == 0:
+        raise InputError(f"weights must be 0 or more, and not all 0, got {weights!r}")
+    return shares

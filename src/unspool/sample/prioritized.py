@@ -1,5 +1,7 @@
 """Prioritized replay (Schaul et al., 2016)."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -49,12 +51,19 @@ class Prioritized:
         return f"Prioritized(alpha={self.alpha}, beta={self.beta}, eps={self.eps})"
 
 
+class Masses(NamedTuple):
+    """A tree's priorities, for another tree to start from."""
+
+    by_row: Array
+    largest: float
+    rule: tuple[int, ...]  # what made a row an anchor
+    seen: int = NONE  # journal entries
+
+
 class PriorityTree:
     """One sampler's priorities, which start as those of `earlier`. Callers hold the lock."""
 
-    def __init__(
-        self, options: Prioritized, anchors: Anchors, earlier: "PriorityTree | None"
-    ) -> None:
+    def __init__(self, options: Prioritized, anchors: Anchors, earlier: Masses | None) -> None:
         self._options, self._anchors = options, anchors
         store = anchors.source._store
         self._tables, self._index = store.tables, store.index
@@ -63,7 +72,7 @@ class PriorityTree:
         while 7 * leaves + 8 < capacity:
             leaves = 8 * leaves + 8
         nodes = leaves + capacity + -capacity % 8
-        needed = capacity * (store.columns.row_bytes + 16) + 8 * nodes
+        needed = capacity * (store.columns.memory_row_bytes + 16) + 8 * nodes
         require_memory(needed, f"capacity {capacity:,} with priorities", "lower it")
         memory = np.zeros(nodes + 8)
         self.sums: Array = memory[-memory.ctypes.data // 8 % 8 :][:nodes]  # starts on a cache line
@@ -85,14 +94,34 @@ class PriorityTree:
         if anchors.source._chosen is not None:
             slots, serials = anchors.source._chosen
             chosen = np.zeros(len(self._tables.episodes), np.int64)
-            chosen[slots] = serials
+            alive = self._tables.survive(slots, serials)
+            chosen[slots[alive]] = serials[alive]
             self._tree.chosen = share(chosen)
-        if earlier:
-            masses = earlier.sums[earlier._tree.leaves :]
-            self.sums[leaves:][: len(masses)] = masses
-            self._tree.largest, self._tree.seen = earlier._tree.largest, earlier._tree.seen
-            kernels.repair_all(self._address)
         self._tables.start_journal()
+        if earlier:
+            self._start_from(earlier)
+
+    def _start_from(self, earlier: Masses) -> None:
+        tree, masses = self._tree, earlier.by_row[: self._index.capacity]
+        own, tree.largest = self.sums[tree.leaves :][: len(masses)], earlier.largest
+        if earlier.rule == self._rule():
+            own[:], tree.seen = masses, earlier.seen
+        else:  # rows that were no anchors then are as new ones
+            kernels.catch_up(self._address)
+            np.copyto(own, masses, where=(own > 0) & (masses > 0))
+            tree.seen = earlier.seen
+        kernels.repair_all(self._address)
+
+    def _rule(self) -> tuple[int, ...]:
+        rule = self._anchors.rule
+        needs = rule.history, rule.lowest, rule.highest, max(rule.ahead, 0), max(rule.obs_ahead, 0)
+        return (*needs, int(rule.termination_will_do), int(rule.ended), int(rule.filter != 0))
+
+    def masses(self, caught_up: bool = False) -> Masses:
+        if caught_up:
+            self._catch_up()
+        rows, tree = min(self._index.issued, self._index.capacity), self._tree
+        return Masses(self.sums[tree.leaves :][:rows], tree.largest, self._rule(), tree.seen)
 
     def _catch_up(self) -> None:
         if self._tree.seen != self._index.journalled:

@@ -17,7 +17,7 @@ from ..limits import memory_bytes, require_memory
 from ..store.source import Source
 from .batcher import Batcher, Keys, Pools
 from .builder import Batch, Builder
-from .prioritized import Prioritized, PriorityTree
+from .prioritized import Masses, Prioritized, PriorityTree
 
 _INT = np.dtype(np.int64)
 
@@ -42,6 +42,7 @@ class Sampler(Batcher):
         self._parts: tuple[Hashable, Parts] | None = None
         self._ready: Parts | None = None  # the parts, if they can never be outdated
         self._largest_batch = 0
+        self._restored: Masses | None = None  # for the first tree
 
     def __getstate__(self) -> dict[str, Any]:
         """Samplers of datasets can be sent to other processes, which set them up anew."""
@@ -104,12 +105,35 @@ class Sampler(Batcher):
         if self._parts is None or self._parts[0] != store.layout:
             build, tree = self._builder(), self._parts and self._parts[1][1]
             if self._priority is not None:
-                tree = PriorityTree(self._priority, build.anchors, tree)
+                tree = PriorityTree(
+                    self._priority, build.anchors, tree.masses() if tree else self._restored
+                )
+            self._restored = None
+            store.dependents.add(self)
             self._parts = store.layout, (build, tree)
-            is_lasting = not (store.index.grows or build.anchors.rule.ended)
+            is_lasting = not (store.index.grows or store.is_snapshot or build.anchors.rule.ended)
             self._ready = self._parts[1] if is_lasting else None
             self._largest_batch = memory_bytes() // _sample_bytes(build)
         return self._parts[1]
+
+    def _masses(self) -> Masses | None:
+        """The priorities, if any have been set."""
+        tree = (self._parts or self._restored) and self._prepare()[1]
+        return tree.masses(caught_up=True) if tree else None
+
+    def _restart(self, masses: Masses | None = None) -> None:
+        """Set up anew at the next draw, with these priorities for the rows as they are now."""
+        self._parts = self._ready = self._restored = None
+        if masses:
+            store = self.source._store
+            store.tables.start_journal()
+            seen = len(masses.by_row) if store.is_snapshot else store.index.journalled
+            self._restored = masses._replace(seen=seen)
+            store.dependents.add(self)
+
+    def _resume(self, seed: int, draws: int, epochs: int) -> None:
+        super()._resume(seed, draws, epochs)
+        self._restart()
 
     def _checked_size(self, size: Any) -> int:
         count = checks.integer("the batch size", size, 1)

@@ -3,7 +3,7 @@
 import operator
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from functools import partial
 from itertools import repeat
 from typing import Any, Literal
@@ -19,7 +19,7 @@ from ..schema import conform, infer
 from .closing import Closing
 from .index import ENDS
 from .staging import Staging
-from .store import Store
+from .store import Store, forget_rows
 
 End = Literal["terminated", "truncated", "cut"]
 FIRST_SLOTS = 16
@@ -34,8 +34,9 @@ class AgentWriter(Closing):
     time. Closing it, or dropping it, is like `cut`.
     """
 
-    def __init__(self, store: Store, stacked: int | None) -> None:
+    def __init__(self, store: Store, stacked: int | None, after: Callable[[], None] | None) -> None:
         self._store, self._stacked = store, stacked
+        self._after = after or _nothing  # called whenever an episode may have ended
         self._slots: dict[Hashable, int] = {}  # of live agents, in `_streams` and `_staging`
         self._streams = store.take_streams(FIRST_SLOTS)
         self._free = list(range(FIRST_SLOTS))[::-1]
@@ -43,6 +44,7 @@ class AgentWriter(Closing):
         self._staging: Staging | None = None  # holds the pending steps
         self._numbers: dict[Hashable, int] = {}  # in a rollout, the streams of agents that ended
         self._numbers_base = 0
+        store.dependents.add(self)
 
     def act(self, ids: Iterable[Hashable], obs: Any, action: Any, **fields: Any) -> None:
         """Start a step for each agent. `obs` also completes the step that it had pending.
@@ -103,21 +105,33 @@ class AgentWriter(Closing):
             if "cut" in kinds:
                 self._cut(slots)
             self._forget(agents)
+        return self._after()
 
     def cut(self, ids: Iterable[Hashable] | None = None) -> None:
         """End some agents' episodes, or all, at their newest observations.
 
         Their pending steps have no outcome, and are dropped.
         """
-        if agents := list(self._slots) if ids is None else self._agents("cut", ids):
+        self._give_up(None if ids is None else self._agents("cut", ids))
+        self._after()
+
+    def _restart(self) -> None:
+        self._staging, self._slots, self._numbers = None, {}, {}
+        self._free = list(range(len(self._streams)))[::-1]
+        forget_rows(self._streams)
+
+    def _give_up(self, some: list[Hashable] | None = None) -> None:
+        if agents := list(self._slots) if some is None else some:
             with self._store.lock:
                 self._cut(self._pending("cut", agents)[1])
                 self._forget(agents)
 
     def close(self) -> None:
         """Cut the open episodes, and take no more steps."""
-        self._staging, self._slots = None, {}
+        self._give_up()
+        self._staging = None
         self._release()
+        self._after()
 
     def __contains__(self, agent: Hashable) -> bool:
         return agent in self._slots
@@ -290,6 +304,10 @@ class AgentWriter(Closing):
         self._release = weakref.finalize(self, store.abandoned.append, streams)
         self._streams, self._free = streams, [*range(len(streams) - 1, old - 1, -1), *self._free]
         return staging
+
+
+def _nothing() -> None:
+    pass
 
 
 def _refuse_unmatchable(agents: list[Hashable]) -> None:

@@ -1,11 +1,17 @@
 """Where each field's rows lie in memory."""
 
 import copy
+import mmap
+import os
+import tempfile
 import weakref
+from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 
 from ..checks import TEXT, Array
+from ..errors import writing_to
 from ..kernels.index import Column, Ints
 from ..kernels.memory import dtype_code, share
 from ..limits import memory_bytes, require_memory
@@ -14,20 +20,29 @@ from ..schema import Field, Schema
 from .pools import Items, Texts
 
 LARGEST_PACKED = 512  # bytes; a larger field has a block of its own
+READ_AHEAD = 65_536  # bytes; drawing a smaller row from a file is not to read its neighbours
 LABEL = ""  # the index's label on each row, under a name that no field can have
 
 
 class Columns:
     """One array per field, `capacity` rows long. Small fields are views of one block of rows."""
 
-    def __init__(self, schema: Schema, capacity: int) -> None:
+    def __init__(self, schema: Schema, capacity: int, folder: Path | None = None) -> None:
+        """With a `folder`, rows lie in files there."""
         # A transition is then one stretch of bytes, and a reward adjoins the next observation.
         names = sorted(schema, key=lambda name: (not is_under(name, "obs"), name == "reward"))
         names.insert(len(schema.under("obs")), LABEL)
         self.fields = {name: schema[name] if name else Field((), np.int32) for name in names}
         large = [name for name in names if self.fields[name].nbytes > LARGEST_PACKED]
         packed = {name: self.fields[name] for name in names if name not in large}
-        self._groups = [packed, *({name: self.fields[name]} for name in large)]
+        # Files are shared with forked processes, whose copy of the index needs its own labels.
+        apart = [{LABEL: packed.pop(LABEL)}] if folder else []
+        self._groups = [
+            *apart,
+            *[packed] * bool(packed),
+            *({name: self.fields[name]} for name in large),
+        ]
+        self._folder, self.sweeps = folder, 0
         self.row_bytes = sum(_lay_out(group)[1] for group in self._groups)
         self.texts = Texts()
         self.items = {name: Items(name, field) for name, field in schema.items() if field.ragged}
@@ -36,14 +51,32 @@ class Columns:
         )
         self._allocate(capacity)
 
+    @property
+    def memory_row_bytes(self) -> int:
+        return self.fields[LABEL].nbytes if self._folder else self.row_bytes
+
+    def blocks(self, names: Collection[str]) -> list[tuple[Array, dict[str, int]]]:
+        """The matrices of bytes that hold some fields, with the offsets of those, in order."""
+        found = []
+        for group, block in zip(self._groups, self._blocks, strict=True):
+            if offsets := {name: at for name, at in _lay_out(group)[0].items() if name in names}:
+                found.append((block, offsets))
+        return found
+
     def _allocate(self, capacity: int) -> None:
         require_memory(
-            capacity * self.row_bytes,
+            capacity * self.memory_row_bytes,
             f"capacity {capacity:,} at {self.row_bytes:,} bytes per observation",
             f"at most {memory_bytes() // self.row_bytes:,} would, or store less per step "
-            "(`stacked=` keeps each frame of a stack once)",
+            "(`stacked=` keeps each frame of a stack once, and `path=` puts a buffer in files)",
         )
-        blocks = [np.zeros((capacity, _lay_out(group)[1]), np.uint8) for group in self._groups]
+        blocks = [
+            _in_a_file(self._folder, shape)
+            if self._folder and LABEL not in group
+            else np.zeros(shape, np.uint8)
+            for group in self._groups
+            if (shape := (capacity, _lay_out(group)[1]))
+        ]
         self._blocks = blocks
         self.arrays: dict[str, Array] = {}
         self.structs: dict[str, Column] = {}
@@ -123,10 +156,24 @@ class Columns:
         for name, items in self.items.items():
             if always or items.needs_sweep:
                 items.sweep(self._holders([name], used))
+                self.sweeps += 1
 
     def _holders(self, names: list[str], used: int) -> list[Array]:
         pinned = [codes.reshape(-1) for (name, _), codes in self._pins.items() if name in names]
         return [*(self.arrays[name][:used] for name in names), *pinned]
+
+
+def _in_a_file(folder: Path, shape: tuple[int, int]) -> Array:
+    """Zeros in a file that has no name, so that it goes when the array or the process does."""
+    size = max(shape[0] * shape[1], 1)
+    with writing_to(folder), tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process, much later
+            os.posix_fallocate(file.fileno(), 0, size)
+        file.truncate(size)
+        mapped = mmap.mmap(file.fileno(), size)
+    if shape[1] < READ_AHEAD and hasattr(mmap, "MADV_RANDOM"):
+        mapped.madvise(mmap.MADV_RANDOM)
+    return np.frombuffer(mapped, np.uint8, shape[0] * shape[1]).reshape(shape)
 
 
 def _lay_out(fields: dict[str, Field]) -> tuple[dict[str, int], int]:

@@ -41,6 +41,25 @@ class Tables:
             self.episodes, state.episodes = new, share(new)
             state.free_episode, state.spare_episodes = old, state.spare_episodes + len(new) - old
 
+    def free_slots(self) -> Ints:
+        """Those of the episode table, in the order that they will be used."""
+        links, slot, found = self.episodes["first_run"].tolist(), self.state.free_episode, []
+        while slot != NONE:
+            found.append(slot)
+            slot = links[slot]
+        return np.array(found, np.int64)
+
+    def adopt(self, episodes: Array, runs: Array, free_slots: Ints) -> None:
+        """Take on other tables, whose runs are all in use."""
+        state, chain = self.state, np.append(free_slots, NONE)
+        episodes["first_run"][free_slots] = chain[1:]
+        self.episodes, state.episodes = episodes, share(episodes)
+        state.free_episode, state.spare_episodes = int(chain[0]), len(free_slots)
+        self.runs, state.free_run, state.spare_runs = runs, NONE, 0
+        self.ensure_spare(episodes=0, runs=1)
+        self.resize(state.capacity)
+        state.version += 1
+
     def start_journal(self) -> None:
         """From now on, record which rows become steps."""
         size = 1 << (2 * self.state.capacity - 1).bit_length()
@@ -75,8 +94,13 @@ class Tables:
             slots = np.flatnonzero(table["serial"])
             slots = slots[np.argsort(table["serial"][slots], kind="stable")]
         else:
-            slots = slots[table["serial"][slots] == serials]
+            slots = slots[self.survive(slots, serials)]
         return slots[table["length"][slots] > table["first"][slots]]
+
+    def survive(self, slots: Ints, serials: Any) -> Array:
+        """[E]: which slots still hold these episodes. A restored table may be shorter."""
+        held = self.episodes["serial"][np.minimum(slots, len(self.episodes) - 1)]
+        return np.asarray((slots < len(self.episodes)) & (held == serials))
 
     def rows_of_steps(self, slots: Any, steps: Any) -> Ints:
         """The rows [N] of stored `steps` [N], of one episode or of one each."""

@@ -4,11 +4,12 @@ A pool only grows during a write. Before a later one, a *sweep* drops what no ro
 """
 
 import math
+from itertools import count
 
 import numpy as np
 
 from ..checks import TEXT, Array
-from ..errors import InputError
+from ..errors import DataError, InputError
 from ..kernels.index import NONE, Ints
 from ..kernels.items import COUNT_BITS, MOST_ITEMS, copy_items, reuse_items
 from ..limits import require_memory
@@ -20,35 +21,46 @@ class Texts:
     """The strings behind the codes in text columns. Each distinct string is kept once."""
 
     def __init__(self) -> None:
-        self._strings = {0: ""}  # padding, and rows that were never written
-        self._limit = 256
+        self.adopt({0: ""})  # padding, and rows that were never written
+
+    def adopt(self, by_code: dict[int, str], slack: int = 0) -> None:
+        self.by_code, self._codes = by_code, {text: code for code, text in by_code.items()}
+        self._fresh = count(max(by_code) + 1)
+        self._limit = 2 * len(by_code) + 256 + slack
 
     def __len__(self) -> int:
-        return len(self._strings)
+        return len(self.by_code)
 
     @property
     def needs_sweep(self) -> bool:
-        return len(self._strings) > self._limit
+        return len(self.by_code) > self._limit
 
     def encode(self, array: Array) -> Array:
         codes = [self._code(text) for text in array.ravel().tolist()]
         return np.array(codes, np.int64).reshape(array.shape)
 
     def _code(self, text: str) -> int:
-        code = hash(text) >> 1
-        while self._strings.setdefault(code, text) != text:
-            code += 1
+        if (code := self._codes.get(text)) is None:
+            self._codes[text] = code = next(self._fresh)
+            self.by_code[code] = text
         return code
 
     def decode(self, codes: Array) -> Array:
-        texts = [self._strings[code] for code in codes.ravel().tolist()]
+        try:
+            texts = [self.by_code[code] for code in codes.ravel().tolist()]
+        except KeyError as error:
+            raise DataError(f"the checkpoint that was restored lacks its text {error}") from None
         return np.array(texts, TEXT).reshape(codes.shape)
 
     def sweep(self, holders: list[Array]) -> None:
-        """Keep only the strings whose codes are in `holders`."""
+        """Keep only the strings whose codes are in `holders`. No code is given out twice."""
         held = {0, *(code for holder in holders for code in np.unique(holder).tolist())}
-        self._strings = {code: text for code, text in self._strings.items() if code in held}
-        self._limit = 2 * len(self._strings) + 256 + sum(holder.size for holder in holders) // 16
+        kept, fresh = (
+            {code: x for code, x in self.by_code.items() if code in held},
+            next(self._fresh),
+        )
+        self.adopt(kept, sum(holder.size for holder in holders) // 16)
+        self._fresh = count(fresh)
 
 
 class Items:
@@ -67,6 +79,15 @@ class Items:
     @property
     def needs_sweep(self) -> bool:
         return self._used >= self._limit
+
+    @property
+    def matrix(self) -> Array:
+        """[items, bytes of each]"""
+        return self._pool[: self.nbytes].reshape(self._used, self._size)
+
+    def adopt(self, matrix: Array) -> None:
+        self._pool, self._used = matrix.reshape(-1), len(matrix)
+        self._limit = self._used + self._used // 2 + 1
 
     def encode(self, steps: Ragged, label: str, earlier: Array | None = None) -> Ints:
         """The handles [N] of N steps. Those that equal their `earlier` [N] ones are not new."""

@@ -101,6 +101,7 @@ class Source:
             slot, episode = self._episode(i)
             held = self._store.finals[episode["final_fields"]]
             names = [name for name, stored in self._fields()[1].items() if stored in held]
+            self._load(names, np.array([slot]))
             rows = self._store.tables.rows_of_steps(slot, [episode["length"]] if names else [])
             return self._read(names, rows, only_row=True)
 
@@ -153,6 +154,18 @@ class Source:
             raise InputTypeError(f"rename takes a dict of old to new names, got {mapping!r}")
         checks.names("rename", [*mapping, *mapping.values()])
         return self._changed(dict(mapping))
+
+    def _choose(self, serials: Ints) -> None:
+        """Make a view one of other episodes. Those that are gone get a slot that is not theirs."""
+        store, known = self._store, self._store.tables.episodes["serial"]
+        order = known.argsort()
+        slots = order.take(known[order].searchsorted(serials), mode="clip")
+        if self._chosen is None or not np.array_equal(self._chosen, (slots, serials)):
+            self._chosen = slots, serials
+            store.index.version += 1
+            for dependent in list(store.dependents):
+                if getattr(dependent, "source", None) is self:
+                    dependent._restart()
 
     def _changed(self, change: Change) -> "Source":
         view = Source(self._store, self._chosen, (*self._changes, change))

@@ -1,17 +1,20 @@
 """What a buffer, its views, its writers and its samplers share."""
 
 import threading
+import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from .. import nested
 from ..checks import TEXT, Array
 from ..errors import CapacityError, InputError, InputTypeError
 from ..kernels import append, intake
-from ..kernels.index import NONE, Column, Ints
+from ..kernels.index import NONE, OPEN, Column, Ints
 from ..kernels.memory import share
 from ..limits import memory_bytes
 from ..nested import is_under
@@ -35,6 +38,8 @@ class Store:
     columns: Columns  # exists once there is a schema
     fetched: Collection[str] = ()  # fields that stay in files, and that batches `fetch`
     excluded: Array = np.zeros(0, bool)  # by row, if there are any: steps that are no anchors
+    folder: Path | None = None  # where its rows lie, if not in memory
+    is_snapshot = False  # a recorder's, which a later one replaces
 
     def __init__(self, capacity: int, options: Options, grows: bool = False) -> None:
         self.lock = threading.RLock()
@@ -45,7 +50,11 @@ class Store:
         self.written = False
         self.moves = 0  # how often columns have moved
         self.edits: Counter[str] = Counter()  # how often each field was overwritten
-        self.streams = 0  # so far
+        self.overwritten: dict[str, Array] | None = None  # by field, the rows since the last save
+        # Writers and samplers, which keep addresses of rows until they are told to `_restart`.
+        self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.check_schema: Callable[[Schema], object] = len  # may refuse a first write's
+        self.streams = self.clears = self.restores = 0  # so far
         self.stacked: int | None = None
         self.finals: list[tuple[str, ...]] = [()]  # the sets of fields that final rows hold
         self.abandoned: deque[Array] = deque()  # streams of writers that are gone
@@ -54,7 +63,7 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         raise InputTypeError(
             "a buffer and its writers and samplers cannot be pickled or deep-copied; "
-            "copy episodes with `episode` and `add_episode`"
+            "use `save` and `restore`"
         )
 
     @property
@@ -89,9 +98,31 @@ class Store:
         return any(is_under(name, parent) for parent in self.options.ragged)
 
     def adopt(self, schema: Schema) -> None:
-        self.columns = Columns(schema, self.index.capacity)
+        self.check_schema(schema)
+        self.columns = Columns(schema, self.index.capacity, self.folder)
         self.schema = schema
         self._columns_moved()
+
+    def restart(
+        self, schema: Schema, columns: Columns | None, derived: Mapping[str, nested.Path]
+    ) -> None:
+        """Go on with other columns, once the index is theirs. Writers start new episodes."""
+        self.schema, self.overwritten, self._idle_streams = schema, None, self._idle_streams[:0]
+        self.restores += 1
+        if columns:
+            self.columns = columns
+            self._columns_moved()
+        for dependent in list(self.dependents):
+            dependent._restart()
+        self.abandoned.clear()
+
+    def cut_open(self) -> None:
+        """End the open episodes, which must have no writer."""
+        episodes = self.tables.episodes
+        slots = np.flatnonzero((episodes["serial"] != 0) & (episodes["end"] == OPEN))
+        streams = np.zeros(len(slots), _STREAM)
+        streams["episode"] = slots
+        self.cut(streams)
 
     def _columns_moved(self) -> None:
         self.index.labels, self.index.packed = self.columns.labels, self.columns.packed
@@ -170,6 +201,10 @@ class Store:
         """Replace a field at some rows by values that are `checked`."""
         self.columns.arrays[name][rows] = values
         self.edits[name] += 1
+        if self.overwritten is not None:
+            if len(self.overwritten.get(name, ())) < self.index.capacity:
+                self.overwritten[name] = np.zeros(self.index.capacity, bool)
+            self.overwritten[name][rows] = True
 
     def slots_of_rows(self, rows: Ints) -> Ints:
         """The episodes that live rows belong to."""
@@ -206,3 +241,10 @@ class Store:
             streams = self.abandoned.popleft()
             self.cut(streams)
             self._idle_streams = np.concatenate([streams[streams["room"] > 0], self._idle_streams])
+
+
+def forget_rows(streams: Array) -> None:
+    """Leave streams with their numbers, but with no episode and no reserved rows."""
+    numbers = streams["number"].copy()
+    streams[:] = 0
+    streams["number"], streams["episode"] = numbers, NONE

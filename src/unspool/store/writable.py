@@ -1,6 +1,6 @@
 """What a buffer and a rollout share: the ways to write to them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -30,6 +30,7 @@ class Writable(Source):
 
     def __init__(self, store: Store, schema: Mapping[str, Any] | None) -> None:
         super().__init__(store)
+        self._target = store  # what is written to
         if schema is not None:
             declared = declare(schema, store.options.allow_nan)
             for name in declared.expand(store.options.ragged, "ragged"):
@@ -49,14 +50,14 @@ class Writable(Source):
     @property
     def nbytes(self) -> int:
         """The memory in use. The system provides rows as they are first written."""
-        store = self._store
+        store = self._target
         with store.lock:
             pools = store.columns.items.values() if store.schema else ()
             return self._bytes_at(store.used_rows) + sum(items.nbytes for items in pools)
 
     def _bytes_at(self, rows: int) -> int:
-        store = self._store
-        return store.tables.nbytes + (rows * store.columns.row_bytes if store.schema else 0)
+        store = self._target
+        return store.tables.nbytes + (rows * store.columns.memory_row_bytes if store.schema else 0)
 
     def writer(
         self,
@@ -76,11 +77,12 @@ class Writable(Source):
         """
         num_envs, mode = read_environment(env, num_envs, autoreset)
         stacked = self._checked_stack(stacked, num_envs or 1)
-        return Writer(self._store, num_envs, mode, stacked, checks.names("keep_info", keep_info))
+        kept = checks.names("keep_info", keep_info)
+        return Writer(self._writable(), num_envs, mode, stacked, kept, self._after_writes())
 
     def agent_writer(self, *, stacked: int | None = None) -> AgentWriter:
         """A writer for agents that appear, act and end at their own times."""
-        return AgentWriter(self._store, self._checked_stack(stacked, 1))
+        return AgentWriter(self._writable(), self._checked_stack(stacked, 1), self._after_writes())
 
     def add_episode(
         self,
@@ -98,12 +100,22 @@ class Writable(Source):
         """
         how = checks.choice("end", end, ENDS[1:])
         stacked = self._checked_stack(stacked, 1)
-        add_episode(self._store, fields, how, checks.flag("final_obs", final_obs), final, stacked)
+        has_final = checks.flag("final_obs", final_obs)
+        add_episode(self._writable(), fields, how, has_final, final, stacked)
+        if after := self._after_writes():
+            after()
+
+    def _writable(self) -> Store:
+        return self._target
+
+    def _after_writes(self) -> Callable[[], None] | None:
+        """What to call whenever an episode may have ended."""
+        return None
 
     def _checked_stack(self, stacked: int | None, streams: int) -> int | None:
         if stacked is not None:
             stacked = checks.integer("stacked", stacked, 1, MOST_FRAMES)
-        index, needed = self._store.index, streams * ((stacked or 1) + 1)
+        index, needed = self._target.index, streams * ((stacked or 1) + 1)
         if index.capacity < needed and not index.grows:
             raise InputError(
                 f"one step of {streams:,} environment(s) takes {needed:,} observations, "

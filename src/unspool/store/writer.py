@@ -1,6 +1,7 @@
 """Writing what `env.step` returns, one call at a time."""
 
 import weakref
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..schema import infer
 from .closing import Closing
 from .environments import InfoKeeper
 from .inputs import Call, Inputs, fields_of
-from .store import Store
+from .store import Store, forget_rows
 
 # After Numba refuses a call's types, which takes milliseconds, it gets none of this many.
 _RETRY_AFTER = 1000
@@ -33,6 +34,7 @@ class Writer(Closing):
         autoreset: str,
         stacked: int | None,
         keep_info: tuple[str, ...],
+        after: Callable[[], None] | None,
     ) -> None:
         self._num_envs, self._autoreset, self._stacked = num_envs, autoreset, stacked
         self._store, self._lock = store, store.lock
@@ -48,6 +50,8 @@ class Writer(Closing):
         self._patience = 1  # calls of plain values until the kernel gets them unconverted
         self._tensors: list[int] = []  # which leaves have been torch tensors
         self._previous: tuple[Any, ...] = ()
+        self._after = after  # called whenever an episode may have ended
+        store.dependents.add(self)
 
     @property
     def autoreset(self) -> str:
@@ -83,7 +87,8 @@ class Writer(Closing):
                 fields["info"] = self._keeper(info, self._streams["resetting"])
             call = obs, action, reward, next_obs, terminated, truncated, fields
             if self._inputs is None:
-                return self._add_first(call, info)
+                self._add_first(call, info)
+                return self._after() if self._after else None
             values = self._inputs.flatten(call)
         self._lock.acquire()  # `with` would take a tenth of the whole call
         try:
@@ -99,17 +104,29 @@ class Writer(Closing):
         finally:
             self._lock.release()
         self._previous = values
-        return None
+        return self._after() if self._after else None
 
     def cut(self) -> None:
         """End the open episodes here. Call it on a reset that may repeat the last observation."""
+        self._give_up()
+        if self._after:
+            self._after()
+
+    def _give_up(self) -> None:
         if self._release.alive:
             self._store.cut(self._streams)
+
+    def _restart(self) -> None:
+        self._inputs, self._extras, self._previous, self._patience = None, None, (), 1
+        forget_rows(self._streams)
 
     def close(self) -> None:
         """Cut the open episodes, and take no more steps."""
         self._inputs, self._extras, self._previous = None, None, ()
+        self._give_up()
         self._release()
+        if self._after:
+            self._after()
 
     def __repr__(self) -> str:
         options = (

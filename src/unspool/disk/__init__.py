@@ -1,0 +1,1 @@
+"""The native format: a folder of immutable segments, and one manifest that names them."""
