@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test bench clean
+.PHONY: demo browser test bench clean
 
 # One environment per job, each with the extra of that name, so the demo installs little.
 .venv-%/ready: pyproject.toml
@@ -11,7 +11,12 @@ PYTHON ?= python3
 demo: .venv-gymnasium/ready
 	.venv-gymnasium/bin/python examples/quickstart.py
 
-test: .venv-dev/ready
+# The report's test needs Chromium, and is skipped without it.
+browser:
+	@command -v chromium >/dev/null || { [ "$$(id -u)" = 0 ] && apt-get update -qq && \
+		apt-get install -qq chromium >/dev/null; } || echo "Install Chromium to test the report."
+
+test: .venv-dev/ready browser
 	.venv-dev/bin/ruff check
 	.venv-dev/bin/ruff format --check
 	.venv-dev/bin/mypy
@@ -20,6 +25,7 @@ test: .venv-dev/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/startup.py
 	.venv-bench/bin/python benchmarks/scaling.py
+	.venv-bench/bin/python benchmarks/checkpoints.py
 	.venv-bench/bin/python benchmarks/run.py $(ARGS)
 
 clean:

@@ -247,7 +247,7 @@ def test_a_later_save_writes_only_what_changed_and_needs_little_memory(tmp_path,
         store.update(store.episode(50, "id")["id"], value=np.ones(99))
         sizes.clear()
         us.save(tmp_path, buffer=store)
-        assert sum(sizes) < 8.5 * 10**6
+        assert sum(sizes) < 4.5 * 10**6
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 1.01 * 10**8
 
 
@@ -259,7 +259,7 @@ def test_a_save_mends_a_segment_that_was_changed_or_removed(tmp_path):
     second.unlink()
     us.save(tmp_path, buffer=buffer)
     assert np.array_equal(us.open(tmp_path).episode(0)["obs"], frames(1_000)["obs"])
-    assert np.load(first).shape == (800, 10_000)
+    assert np.load(first).shape == (400, 10_000)
 
 
 def test_a_two_by_64_by_64_field_comes_back_exactly(tmp_path):

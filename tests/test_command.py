@@ -126,6 +126,19 @@ def test_check_names_episode_step_and_field(tmp_path, run):
     )
 
 
+def test_a_dataset_of_which_nothing_was_fetched_is_a_fault(tmp_path, run):
+    for file in robot(tmp_path).rglob("*.parquet"):
+        file.write_text("version https://git-lfs.github.com/spec/v1")
+    assert "Git LFS pointer" in run("check", tmp_path, code=1)
+
+
+def test_a_report_does_not_tell_where_the_dataset_lies(tmp_path, run):
+    next(robot(tmp_path / "set").rglob("*02.mp4")).unlink()
+    run("report", tmp_path / "set", report := tmp_path / "report.html")
+    assert " set/videos/" in report.read_text()
+    assert str(tmp_path) not in report.read_text()
+
+
 def test_check_finds_unequal_lengths_and_notes_constant_dimensions(tmp_path, run):
     episodes = episodes_of([4, 3], camera=False)
     for episode in episodes:

@@ -83,7 +83,8 @@ OLD = pytest.mark.parametrize("old", [None, 0])
 
 def watching(patch, watch):
     """Call `watch(name, operation, *arguments)` in place of each operation."""
-    patch.setattr("unspool.disk.matrices.WRITING_THREADS", 1)
+    for module in ("folder", "matrices"):
+        patch.setattr(f"unspool.disk.{module}.THREADS", 1)
     for name in OPERATIONS:
         real = getattr(files, name)
         patch.setattr(files, name, lambda *given, name=name, real=real: watch(name, real, *given))

@@ -105,6 +105,12 @@ def test_action_chunks_trains_on_a_dataset_that_it_is_given(tmp_path):
     assert "samples held [1, 2, 3] chunks" in output
 
 
+def test_record_adds_to_its_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    outputs = [python("examples/record.py", tmp_path, "--episodes", 1) for _ in range(2)]
+    assert "in 2 episodes" in outputs[1]
+
+
 def test_benchmarks_run():
     workloads = "train_per", "gae", "rec", "ppo", "tick", "seq", "muzero", "collate"
     output = python("benchmarks/run.py", *workloads, "--peers", "--rounds", 1)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from html import escape
@@ -60,7 +61,7 @@ def html(dataset: Dataset, audit: Audit) -> str:
         _section("Returns", [_histogram(returns, "return")] if len(returns) else [], "No rewards."),
         "</div>",
         _section("Frames", _frames(dataset), "No cameras."),
-        _section("Audit", _findings(audit), "No faults."),
+        _section("Audit", _findings(dataset, audit), "No faults."),
         _section(
             "Ranges", (_ranges(dataset, n, x) for n, x in audit.ranges.items()), "No numbers."
         ),
@@ -93,10 +94,12 @@ def _histogram(values: Array, unit: str) -> str:
     return _table(rows, (unit, "episodes", ""))
 
 
-def _findings(audit: Audit) -> Iterator[str]:
+def _findings(dataset: Dataset, audit: Audit) -> Iterator[str]:
+    above = os.path.join(dataset.path.parent, "")  # a report is shared, and this is private
     if audit.findings:
         yield _table(
-            (f'<span class="{x.level}">{x.level}</span>', _text(x)) for x in audit.findings
+            (f'<span class="{x.level}">{x.level}</span>', _text(str(x).replace(above, "")))
+            for x in audit.findings
         )
 
 

@@ -15,6 +15,9 @@ def write(path: Path, pieces: Iterable[Any]) -> None:
     """Nothing that is written lasts through a power cut until it and its folder are synced."""
     with path.open("wb") as file:
         file.writelines(pieces)
+        file.flush()
+        if hasattr(os, "posix_fadvise"):  # Linux then starts on the disk, while more is written
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def sync(path: Path) -> None:

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..checks import needing_extra
+from ..dataset.threads import run_all
 from ..errors import DataError, DiskError, writing_to
 from . import files, manifest
 from .manifest import SEGMENT, Json, Manifest
 
 LOCK, DRAFT = "unspool.lock", "unspool.draft"
+THREADS = 4  # each waits for the disk much of the time
 
 
 class Folder:
@@ -53,11 +56,12 @@ class Folder:
     def _opened(self) -> Json | None:
         # A manifest comes before any segment, so segments without one are never taken for litter.
         if not (self.path / manifest.NAME).exists():
-            self._replace(None)
+            self.commit(None)
         if (found := manifest.read(self.path)).kind != self._kind:
             raise DiskError(
                 f"{self.path} holds a {found.kind}, not a {self._kind}; give another path"
             )
+        self._saved_at = (self.path / manifest.NAME).stat().st_mtime_ns
         return found.body
 
     def close(self) -> None:
@@ -75,19 +79,17 @@ class Folder:
         if not self._has(name, size) and name not in self._fresh:
             self._fresh.add(name)
             files.write(self.path / name, pieces)
-            files.sync(self.path / name)
         return name
 
     def _has(self, name: str, size: int) -> bool:
-        file = self.path / name
-        if name not in self.held or not file.exists() or (found := file.stat()).st_size != size:
+        if name not in self.held:
             return False
-        if found.st_mtime_ns > (self.path / manifest.NAME).stat().st_mtime_ns:  # it was touched
-            try:
-                manifest.verify_file(file)
-            except DataError:
-                return False
-        return True
+        try:
+            if (found := (self.path / name).stat()).st_mtime_ns > self._saved_at:  # it was touched
+                manifest.verify_file(self.path / name)
+        except (FileNotFoundError, DataError):
+            return False
+        return found.st_size == size
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -99,13 +101,11 @@ class Folder:
             self._remove(self._fresh - self.held)
             self._fresh = set()
 
-    def commit(self, body: Json) -> None:
-        files.sync(self.path)
-        self._replace(body)
-
-    def _replace(self, body: Json | None) -> None:
+    def commit(self, body: Json | None) -> None:
         files.write(self.path / DRAFT, [manifest.encoded(Manifest(self._kind, body))])
-        files.sync(self.path / DRAFT)
+        # Side by side, so that a journalling file system commits them together.
+        unsynced = [*(self.path / name for name in (*self._fresh, DRAFT)), self.path]
+        run_all([partial(files.sync, path) for path in unsynced], THREADS)
         self.held |= self._fresh  # from here on, either manifest may be the one that lasts
         files.rename(self.path / DRAFT, self.path / manifest.NAME)
         files.sync(self.path)
@@ -121,6 +121,8 @@ class Folder:
         self._remove(litter)
 
     def _remove(self, names: Iterable[str]) -> None:
-        for name in names:
+        def remove(name: str) -> None:
             with suppress(OSError):  # the next writer tries again
                 files.remove(self.path / name)
+
+        run_all([partial(remove, name) for name in names], THREADS)

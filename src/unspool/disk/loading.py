@@ -16,6 +16,7 @@ from ..store.columns import LABEL, Columns
 from ..store.store import MOST_ROWS, Store
 from . import matrices, rings
 from .contents import EPISODE, Contents, check_handles, require
+from .folder import THREADS
 from .manifest import Json
 from .matrices import whole_number
 
@@ -91,7 +92,7 @@ class Loaded:
             jobs += [
                 partial(self._read_piece, columns, number, k, block) for k in range(len(matrix))
             ]
-        run_all(jobs, min(cores(), matrices.WRITING_THREADS))
+        run_all(jobs, min(cores(), THREADS))
         _label(columns.arrays[LABEL], saved.runs, saved.rows)
         for name, items in columns.items.items() if saved.schema else ():
             matrix = saved.items(name)

@@ -17,11 +17,10 @@ from ..dataset.threads import run_all
 from ..kernels.index import Ints
 from ..limits import cores, require_memory
 from . import manifest
-from .folder import Folder
+from .folder import THREADS, Folder
 from .manifest import Json
 
-SEGMENT_BYTES, LARGEST_INLINE, HEADER_BYTES = 8_000_000, 4_096, 128
-WRITING_THREADS = 4  # each waits for the disk most of the time
+SEGMENT_BYTES, LARGEST_INLINE, HEADER_BYTES = 4_000_000, 4_096, 128
 
 
 def rows_per_segment(width: int) -> int:
@@ -63,7 +62,7 @@ def write(
             [header(*part.shape), part], "npy", known[k] if k < len(known) else None
         )
 
-    run_all([partial(put, k) for k in range(len(names))], WRITING_THREADS)
+    run_all([partial(put, k) for k in range(len(names))], min(cores(), THREADS))
     return described | {"each": each, "segments": names}
 
 

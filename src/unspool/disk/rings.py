@@ -8,6 +8,7 @@ import numpy as np
 
 from ..checks import Array
 from ..kernels.index import Ints
+from ..kernels.listing import list_episodes
 from ..store.store import Store
 from . import contents, matrices
 from .folder import Folder
@@ -44,16 +45,7 @@ def remember(store: Store, episodes: Array, segments: Segments) -> None:
 def save(folder: Folder, store: Store) -> Json:
     """The caller holds the store's lock."""
     store.close_abandoned()
-    tables, index = store.tables, store.index
-    slots = np.flatnonzero(tables.episodes["serial"])
-    slots = slots[tables.episodes["serial"][slots].argsort()]
-    numbers = np.zeros(len(tables.episodes), np.int64)
-    numbers[slots] = np.arange(len(slots))
-    live = tables.runs[tables.runs["count"] > 0]
-    live = live[np.lexsort((live["step"], numbers[live["episode"]]))]
-    episodes = contents.episode_table(tables.episodes[slots])
-    runs = contents.run_table(numbers[live["episode"]], live["step"], live["row"], live["count"])
-
+    index, (slots, episodes, runs) = store.index, _listed(store)
     blocks, more, texts = [], {}, {}
     if store.schema:
         columns, changes = store.columns, _Changes(store, episodes, runs)
@@ -74,9 +66,21 @@ def save(folder: Folder, store: Store) -> Json:
         "started": index.started,
         "streams": store.streams,
         "clears": store.clears,
-        "slots": matrices.write(folder, as_bytes(np.append(slots, tables.free_slots()))),
+        "slots": matrices.write(folder, as_bytes(slots)),
     }
     return found | {"ring": ring}
+
+
+def _listed(store: Store) -> tuple[Ints, Array, Array]:
+    """Every slot of the episode table, the episodes in order, and their runs."""
+    tables = store.tables
+    serials = np.ascontiguousarray(tables.episodes["serial"])
+    count = int(np.count_nonzero(serials))
+    slots = np.roll(serials.argsort(), count)
+    episodes = np.empty(count, contents.EPISODE)
+    runs = np.empty(len(tables.runs) - store.index.spare_runs, contents.RUN)
+    list_episodes(tables.address, slots, count, episodes.view(np.int64), runs.view(np.int64))
+    return slots, episodes, runs
 
 
 class _Changes:

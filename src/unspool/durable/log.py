@@ -22,6 +22,8 @@ from ..rollout.store import GrowingStore
 from ..schema import Schema
 from .interrupts import uninterrupted
 
+LONGEST_SIDE = 8192
+
 
 class Log:
     """Each flush adds a *part*, which names the one before. Callers hold the store's lock.
@@ -63,12 +65,15 @@ class Log:
         """The fields that are stored as video."""
         names = schema.expand(self._video, "video") if schema else []
         for name in names:
-            if (
-                not schema[name].is_frame
-                or schema[name].shape[2:] != (3,)
-                or not schema[name].nbytes
+            field = schema[name]
+            if not (
+                field.is_frame
+                and field.shape[2:] == (3,)
+                and 0 < min(field.shape) <= max(field.shape) <= LONGEST_SIDE
             ):
-                raise InputError(f"video needs uint8 [H, W, 3], but {name!r} is {schema[name]}")
+                raise InputError(
+                    f"video needs uint8 [H, W, 3], up to {LONGEST_SIDE:,} a side, but {name!r} is {field}"
+                )
         return names
 
     @property

@@ -103,9 +103,15 @@ class _Recipe(NamedTuple):
                 columns = _unreserved(layout.columns)
                 Schema((path, column.field) for path, column in columns.items())
             if not layout.episodes or not columns:
-                skipped = "".join(f"; {name}: {why}" for name, why in layout.skipped.items())
+                causes = [
+                    *request.omitted[:1],
+                    *(f"{x}: {why}" for x, why in layout.skipped.items()),
+                ]
                 where = "" if request.split is None else f" in the split {request.split!r}"
-                raise DataError(f"{request.path} has no steps that can be read{where}{skipped}")
+                message = "; ".join(
+                    [f"{request.path} has no steps that can be read{where}", *causes]
+                )
+                raise DataError(message) from (DataError(causes[0]) if causes else None)
             layout.columns = _resized(_with_parts(columns, self.parts), self.resize)
         layout.episodes = [e if e.end else e._replace(end=self.end) for e in layout.episodes]
         layout.omitted, caches = request.omitted, (request.blocks, request.handles)

@@ -41,14 +41,6 @@ class Tables:
             self.episodes, state.episodes = new, share(new)
             state.free_episode, state.spare_episodes = old, state.spare_episodes + len(new) - old
 
-    def free_slots(self) -> Ints:
-        """Those of the episode table, in the order that they will be used."""
-        links, slot, found = self.episodes["first_run"].tolist(), self.state.free_episode, []
-        while slot != NONE:
-            found.append(slot)
-            slot = links[slot]
-        return np.array(found, np.int64)
-
     def adopt(self, episodes: Array, runs: Array, free_slots: Ints) -> None:
         """Take on other tables, whose runs are all in use."""
         state, chain = self.state, np.append(free_slots, NONE)
