@@ -5,7 +5,7 @@ Kernels trust an index, so nothing here passes on a table that a ring could not 
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,7 +92,7 @@ class Place(NamedTuple):
 
 
 def require(condition: Any, what: str) -> None:
-    if not np.all(condition):
+    if np.count_nonzero(condition) < np.size(condition):  # quicker than `all`, for many small parts
         raise ValueError(f"its {what} are not valid")
 
 
@@ -107,7 +107,14 @@ class Contents:
         self.blocks = [Matrix(folder, block) for block in described["blocks"]]
         require(all(block.rows == self.rows for block in self.blocks), "blocks")
         self._entries = {name_of(entry["path"]): entry for entry in described["fields"]}
-        self.schema = Schema(map(_field, described["fields"]), described["allow_nan"])
+        self.schema = _schema(
+            json.dumps(
+                [
+                    [[x[key] for key in ("path", "shape", "dtype")] for x in described["fields"]],
+                    described["allow_nan"],
+                ]
+            )
+        )
         self.derived = [name for name, entry in self._entries.items() if entry.get("derived")]
         self.finals = [tuple(map(str, names)) for names in described["finals"]]
         require(self.finals[:1] == [()], "final fields")
@@ -155,7 +162,7 @@ class Contents:
             numbers = table.view("<i8")
             require((numbers > -(2**60)) & (numbers < 2**60), "tables")
         origin, first, length, end = (episodes[x] for x in ("origin", "first", "length", "end"))
-        require(np.diff(episodes["serial"], prepend=0) > 0, "serials")
+        require(_steps(episodes["serial"]) > 0, "serials")
         require((-history <= origin) & (origin <= 0) & (first >= 0) & (length > 0), "lengths")
         require((end >= OPEN) & (end <= CUT) & (episodes["final_obs"] >> 1 == 0), "ends")
         finals = episodes["final_fields"]
@@ -165,11 +172,12 @@ class Contents:
         )
 
         owner, step, row, count = (runs[name] for name in ("episode", "step", "row", "count"))
-        require((np.diff(owner, prepend=0) >= 0) & (owner < len(episodes)) & (count > 0), "runs")
+        require((_steps(owner) >= 0) & (owner < len(episodes)) & (count > 0), "runs")
         order = row.argsort()
-        require(np.append(row[order], self.rows) >= np.append(0, (row + count)[order]), "runs")
-        require(((step + count)[:-1] == step[1:]) | (np.diff(owner) > 0), "runs")
-        has_rows = np.diff(self.bounds) > 0
+        require((row >= 0) & (row + count <= self.rows), "runs")
+        require(row[order[1:]] >= (row + count)[order[:-1]], "runs")
+        require(((step + count)[:-1] == step[1:]) | (owner[1:] > owner[:-1]), "runs")
+        has_rows = self.bounds[1:] > self.bounds[:-1]
         require(has_rows | ((end == OPEN) & (first >= length)), "runs")
         oldest, newest = (
             step[self.bounds[:-1][has_rows]],
@@ -180,13 +188,26 @@ class Contents:
         require((oldest == origin) | ((oldest > origin) & (first >= oldest + history)), "runs")
 
 
+def _steps(values: Ints) -> Ints:
+    """How far each is above the one before it, or above 0."""
+    steps = values.copy()
+    steps[1:] -= values[:-1]
+    return steps
+
+
 def check_handles(handles: Ints, items: int) -> None:
     require((handles >= 0) & ((handles >> COUNT_BITS) + (handles & MOST_ITEMS) <= items), "lists")
 
 
-def _field(entry: Json) -> tuple[tuple[Any, ...], Field]:
-    path, dtype = tuple(entry["path"]), entry["dtype"]
+@lru_cache(8)
+def _schema(text: str) -> Schema:
+    """From text, so that the parts of a recording share one."""
+    fields, allow_nan = json.loads(text)
+    return Schema((_field(tuple(path), shape, dtype) for path, shape, dtype in fields), allow_nan)
+
+
+def _field(path: tuple[Any, ...], shape: Any, dtype: Any) -> tuple[tuple[Any, ...], Field]:
     is_key = [type(key) is int or (type(key) is str and key) for key in path]
     require(0 < len(path) <= DEEPEST and type(path[0]) is str and all(is_key), "field names")
     require(type(dtype) is str and dtype[:1] in "<|s", "dtypes")
-    return path, Field(entry["shape"], dtype)
+    return path, Field(shape, dtype)

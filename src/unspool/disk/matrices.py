@@ -126,6 +126,8 @@ class Matrix:
         """[rows, width / itemsize]"""
         if width not in (None, self.width):
             raise ValueError(f"a matrix is {self.width} bytes wide, not {width}")
+        if self._inline is not None:
+            return self._inline.copy().view(dtype)
         self.check_sizes()
         require_memory(self.rows * self.width, "a table", "use a larger machine")
         out = np.empty((self.rows, self.width), np.uint8)

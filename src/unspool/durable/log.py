@@ -72,7 +72,8 @@ class Log:
                 and 0 < min(field.shape) <= max(field.shape) <= LONGEST_SIDE
             ):
                 raise InputError(
-                    f"video needs uint8 [H, W, 3], up to {LONGEST_SIDE:,} a side, but {name!r} is {field}"
+                    f"video needs uint8 [H, W, 3], up to {LONGEST_SIDE:,} a side, "
+                    f"but {name!r} is {field}"
                 )
         return names
 

@@ -52,7 +52,8 @@ def recorded(folder: Path, parts: list[tuple[str, manifest.Json]]) -> list[Conte
     for name, part in parts:
         with reading(folder / name):
             found.append(saved := Contents(folder, part))
-            if (saved.schema, saved.stacked) != (found[0].schema, found[0].stacked):
+            is_alike = saved.schema is found[0].schema or saved.schema == found[0].schema
+            if not is_alike or saved.stacked != found[0].stacked:
                 raise ValueError("its fields are not those of the first part")
     return found
 
