@@ -199,16 +199,24 @@ def test_a_kill_loses_no_acknowledged_episode_and_mixes_nothing(tmp_path, kind):
     rng, env = random.Random(0), os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     if kind == "save":
         us.save(tmp_path, buffer=us.Buffer(40_000), progress={"last": -1})
-    for _ in range(int(os.environ.get("KILLS", 4)) // 2):
+    kills, known = int(os.environ.get("KILLS", 4)) // 2, 0
+    for kill in range(kills):
         with subprocess.Popen(
             [sys.executable, "-c", VICTIM, kind, tmp_path], env=env, stdout=subprocess.PIPE
         ) as victim:
             first = victim.stdout.readline()
-            time.sleep(rng.random() / 10)
+            time.sleep(rng.random() / 30)
             victim.kill()
             acknowledged = int((first + victim.stdout.read()).split()[-1])
-        found = numbers(us.open(tmp_path))
-        assert found == [*range(found[0] if kind == "save" else 0, found[-1] + 1)]
+        dataset = us.open(tmp_path)
+        if kind == "record":  # the last round reads them all
+            known = 0 if kill == kills - 1 else known
+            found = numbers(dataset.select(slice(known, None)))
+            assert found == [*range(known, len(dataset.lengths))]
+            known = len(dataset.lengths)
+        else:
+            found = numbers(dataset)
+            assert found == [*range(found[0], found[-1] + 1)]
         assert found[-1] - acknowledged in (0, 1)
         if kind == "save":
             us.restore(tmp_path, buffer=(buffer := us.Buffer(40_000)), progress=(progress := {}))

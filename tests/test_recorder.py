@@ -89,7 +89,7 @@ def test_discarding_spares_episodes_that_wait_for_a_flush(tmp_path):
         play(writer, [5, 6, 7])
         recorder.discard()
         assert len(recorder) == 0
-        recorder.flush()
+        us.save(tmp_path / "saved", recorder=recorder)  # which flushes it
         assert recorder.lengths.tolist() == [1]
 
 

@@ -59,6 +59,12 @@ def offsets_of(counts: Any) -> Array:
     return offsets
 
 
+def stretches(values: Array) -> Iterator[tuple[int, int]]:
+    """The start and stop of each stretch of equal `values` [N]."""
+    starts = ((values[1:] != values[:-1]).nonzero()[0] + 1).tolist()
+    return pairwise([0, *starts, len(values)] if len(values) else [])
+
+
 def as_ragged(
     label: str,
     value: Any,

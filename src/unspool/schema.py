@@ -92,6 +92,10 @@ class Field:
         return is_grey or self.shape[2:] in ((1,), (3,), (4,))
 
     @property
+    def is_rgb(self) -> bool:
+        return self.is_frame and self.shape[2:] == (3,)
+
+    @property
     def is_camera(self) -> bool:
         """Whether it is a frame or, of another dtype and of some size, a picture or depth map."""
         is_large = len(self.shape) == 3 and not self.ragged and min(self.shape[:2]) >= 16

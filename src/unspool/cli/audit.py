@@ -9,6 +9,7 @@ import numpy as np
 from ..checks import TEXT, Array
 from ..dataset.dataset import Dataset
 from ..dataset.filed import Filed
+from ..dataset.layout import at_once
 from ..errors import DataError
 from ..nested import is_under
 from ..progress import tracked
@@ -131,8 +132,7 @@ class Audit:
                 for _, value in zip(steps, values, strict=True):
                     conform("it", value, field.shape, field.dtype)
             else:
-                values = list(values) if isinstance(values, Iterator) else values
-                array = conform("it", values, (len(steps), *field.shape), field.dtype)
+                array = conform("it", at_once(values), (len(steps), *field.shape), field.dtype)
                 yield from [(start, array)] if field.dtype != TEXT else ()
 
     def _numbers(self, name: str, episode: int, start: int, values: Array) -> None:

@@ -14,7 +14,6 @@ from ..disk import files
 from ..durable.recorder import Recorder
 from ..errors import DiskError, InputError, writing_to
 from ..progress import tracked
-from ..schema import Field
 from ..store.source import Source
 
 FLUSHED_BYTES = 64_000_000
@@ -26,10 +25,6 @@ class Target(NamedTuple):
     fps: float | None
     crf: int | None  # None keeps frames as they are
     allow_nan: list[str]
-
-
-def is_rgb(field: Field) -> bool:
-    return field.is_frame and field.shape[2:] == (3,)
 
 
 def episodes_of(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -74,7 +69,7 @@ def convert(source: Source, format: str, target: Target) -> list[str]:
 
 def _to_unspool(source: Source, target: Target) -> list[str]:
     schema, ends, finals = source.schema, source.ends.tolist(), source.final_obs.tolist()
-    cameras = [name for name in schema if is_rgb(schema[name])] if target.crf is not None else []
+    cameras = [name for name in schema if schema[name].is_rgb] if target.crf is not None else []
     longest = int(source.lengths.max() + 1) * sum(field.nbytes for field in schema.values())
     with Recorder(
         target.path,

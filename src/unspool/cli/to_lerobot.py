@@ -18,7 +18,7 @@ from ..nested import is_under
 from ..sample.stats import stats
 from ..schema import Field
 from ..store.source import Source
-from .converting import USUAL_FPS, Target, episodes_of, is_rgb, refuse_ragged
+from .converting import USUAL_FPS, Target, episodes_of, refuse_ragged
 
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
@@ -32,7 +32,7 @@ def write(source: Source, target: Target) -> list[str]:
     schema, fps, root = source.schema, target.fps or USUAL_FPS, target.path
     texts = [x for x in ("task", "language_instruction") if schema.get(x) == Field((), TEXT)]
     names = _names(source, left_out=(*_COUNTERS, "timestamp", "task"))
-    filmed = {name for name in names if target.crf is not None and is_rgb(schema[name])}
+    filmed = {name for name in names if target.crf is not None and schema[name].is_rgb}
     features = {new: _feature(schema[old], old in filmed, fps) for old, new in names.items()}
     features["timestamp"] = _feature(Field(), False, fps)
     features |= dict.fromkeys(_COUNTERS, _feature(Field((), np.int64), False, fps))
@@ -115,12 +115,12 @@ def _names(source: Source, left_out: tuple[str, ...]) -> dict[str, str]:
     """By LeRobot's conventions, which have no slashes."""
     names: dict[str, str] = {}
     for name, field in source.schema.items():
-        new = {"obs": "obs/image" if is_rgb(field) else "obs/state", "reward": "next.reward"}.get(
+        new = {"obs": "obs/image" if field.is_rgb else "obs/state", "reward": "next.reward"}.get(
             name, name
         )
         if is_under(new, "obs"):
-            rest = new[4:].removeprefix("images/" * is_rgb(field))
-            new = f"observation.{'images.' * is_rgb(field)}{rest}"
+            rest = new[4:].removeprefix("images/" * field.is_rgb)
+            new = f"observation.{'images.' * field.is_rgb}{rest}"
         new = new.replace("/", ".").replace("\\", ".")
         if new in names.values() or not new.strip(".") or "\0" in new:
             raise InputError(f"{name!r} cannot be named {new!r}; use --rename")
@@ -129,7 +129,7 @@ def _names(source: Source, left_out: tuple[str, ...]) -> dict[str, str]:
 
 
 def _feature(field: Field, is_filmed: bool, fps: float) -> dict[str, Any]:
-    if not is_rgb(field):
+    if not field.is_rgb:
         dtype = "string" if field.dtype == TEXT else field.dtype.name
         return {"dtype": dtype, "shape": field.shape or (1,), "names": None}
     found = {"dtype": "image", "shape": field.shape, "names": ["height", "width", "channels"]}
@@ -142,7 +142,7 @@ def _feature(field: Field, is_filmed: bool, fps: float) -> dict[str, Any]:
 
 
 def _column(values: Array, field: Field) -> Any:
-    if is_rgb(field):
+    if field.is_rgb:
         return pa.array([{"bytes": _png(frame), "path": None} for frame in values], _PICTURE)
     column = (
         pa.array(values.ravel().tolist(), pa.string())

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from ..checks import Array
 from ..errors import DataError
 from ..kernels.index import Ints
 from ..nested import is_under
+from ..ragged import stretches
 from ..schema import Schema, conform
 from .layout import Column, Layout
 from .reading import unreadable
@@ -64,8 +64,7 @@ class Filed:
         """The reads, one per episode, that put rising `rows` [N] at `places` [N] of `out`."""
         numbers = self.starts.searchsorted(rows, "right") - 1
         steps = rows - self.starts[numbers]
-        bounds = [0, *((numbers[1:] != numbers[:-1]).nonzero()[0] + 1).tolist(), len(rows)]
         return [
             partial(self.read_into, int(numbers[low]), steps[low:high], out, places[low:high])
-            for low, high in pairwise(bounds)
+            for low, high in stretches(numbers)
         ]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import nested
 from ..checks import Array
 from ..kernels.index import Ints
@@ -13,6 +15,11 @@ from ..schema import Field
 
 Values = Array | Ragged | list[Array] | Iterator[Array]  # a row per step, at once or one by one
 Size = tuple[int, int]  # height and width
+
+
+def at_once(values: Values) -> Array:
+    """[N, ...] of a field that is not ragged."""
+    return np.asarray(list(values) if isinstance(values, Iterator) else values)
 
 
 @dataclass(frozen=True, eq=False)

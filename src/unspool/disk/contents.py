@@ -92,7 +92,12 @@ class Place(NamedTuple):
 
 
 def require(condition: Any, what: str) -> None:
-    if np.count_nonzero(condition) < np.size(condition):  # quicker than `all`, for many small parts
+    # Counting is quicker than `all`, which tells over the many small parts of a recording.
+    if not (
+        np.count_nonzero(condition) == condition.size
+        if isinstance(condition, np.ndarray)
+        else condition
+    ):
         raise ValueError(f"its {what} are not valid")
 
 
@@ -107,14 +112,8 @@ class Contents:
         self.blocks = [Matrix(folder, block) for block in described["blocks"]]
         require(all(block.rows == self.rows for block in self.blocks), "blocks")
         self._entries = {name_of(entry["path"]): entry for entry in described["fields"]}
-        self.schema = _schema(
-            json.dumps(
-                [
-                    [[x[key] for key in ("path", "shape", "dtype")] for x in described["fields"]],
-                    described["allow_nan"],
-                ]
-            )
-        )
+        fields = [(x["path"], x["shape"], x["dtype"]) for x in described["fields"]]
+        self.schema = _schema(json.dumps([fields, described["allow_nan"]]))
         self.derived = [name for name, entry in self._entries.items() if entry.get("derived")]
         self.finals = [tuple(map(str, names)) for names in described["finals"]]
         require(self.finals[:1] == [()], "final fields")

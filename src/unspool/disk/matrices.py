@@ -89,8 +89,8 @@ class Matrix:
         self.each, self.names = whole_number(described["each"], 1), list(described["segments"])
         if len(self.names) != -(-self.rows // self.each) or not self.width:
             raise ValueError("a matrix lacks some of its segments")
-        for name in self.names:
-            manifest.segment(folder, name)
+        if not all(map(manifest.SEGMENT.fullmatch, self.names)):
+            raise ValueError("a matrix names a file that is no segment")
 
     def __len__(self) -> int:
         """The number of its pieces."""

@@ -66,11 +66,7 @@ class Log:
         names = schema.expand(self._video, "video") if schema else []
         for name in names:
             field = schema[name]
-            if not (
-                field.is_frame
-                and field.shape[2:] == (3,)
-                and 0 < min(field.shape) <= max(field.shape) <= LONGEST_SIDE
-            ):
+            if not (field.is_rgb and field.nbytes and max(field.shape) <= LONGEST_SIDE):
                 raise InputError(
                     f"video needs uint8 [H, W, 3], up to {LONGEST_SIDE:,} a side, "
                     f"but {name!r} is {field}"

@@ -54,7 +54,7 @@ class Recorder(Writable):
         self._log = log = Log(self._path, staging, cameras, rate, checks.integer("crf", crf, 0, 51))
         staging.check_schema = log.cameras
         self._snapshot: tuple[int, Store] | None = None
-        self._closer = weakref.finalize(self, log.close)
+        weakref.finalize(self, log.close)
 
     @property
     def _store(self) -> Store:

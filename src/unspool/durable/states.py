@@ -27,6 +27,7 @@ from ..sample.sampler import Sampler
 from ..store.source import Source
 from ..store.store import Store
 from .interrupts import uninterrupted
+from .recorder import Recorder
 
 HEAVIEST = 1e200  # a mass; sums of them stay finite
 
@@ -96,6 +97,8 @@ class Snapshot:
         return state
 
     def _source(self, name: str, source: Source) -> Json:
+        if isinstance(source, Recorder):  # so that what was played by now lasts as long as this
+            source.flush()
         store, state = source._store, {}
         if source._chosen is not None:
             state["chosen"] = matrices.write(self._folder, as_bytes(source._chosen[1]))

@@ -42,7 +42,7 @@ def read(request: Request) -> Layout:
         if name == "compress_len":  # decoders ignore the padding that it measures
             continue
         if column := files.column(name, sample, partial(place, name), is_observed):
-            if info.get("compress") and column.field.shape[2:] == (3,):
+            if info.get("compress") and column.field.is_rgb:
                 # The recorder gave RGB frames to OpenCV, which took them for BGR.
                 column = converted(column, column.field, lambda frames: frames[..., ::-1])
             columns[("obs", *path[1:]) if is_observed else path] = column

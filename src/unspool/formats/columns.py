@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..checks import TEXT, Array
 from ..dataset.layout import Column, Episode, Values
 from ..errors import InputError
 from ..kernels.index import Ints
+from ..ragged import stretches
 from ..schema import Field
 
 BLOCK_BYTES = 500_000  # small rows are read in blocks of about this size
@@ -27,22 +28,13 @@ def block_rows(field: Field, chunk: int) -> int:
 
 
 def from_blocks(rows: Ints, size: int, block: Callable[[int], Array], lazily: bool) -> Values:
-    """Rising `rows` [N] of an array whose block k starts at row `k * size`."""
-    if (first := int(rows[0]) // size) == rows[-1] // size and not lazily:
-        return block(first)[rows - first * size]
-    bounds = [*np.flatnonzero(np.diff(rows // size, prepend=-1)).tolist(), len(rows)]
-    runs = (
-        (block(int(rows[low]) // size), rows[low:high] % size) for low, high in pairwise(bounds)
-    )
+    """`rows` [N] of an array whose block k starts at row `k * size`."""
+    blocks = rows // size
+    runs = ((block(int(blocks[low])), rows[low:high] % size) for low, high in stretches(blocks))
     if lazily:
         return (values[row] for values, some in runs for row in some)
-    return np.concatenate([values[some] for values, some in runs])
-
-
-def at_once(column: Column, episode: int, steps: Ints) -> Array:
-    """[N, ...]: some steps of a column of fixed shape."""
-    values = column.read(episode, steps)
-    return np.asarray(list(values) if isinstance(values, Iterator) else values)
+    parts = [values[some] for values, some in runs]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def converted(column: Column, field: Field, convert: Callable[[Any], Array]) -> Column:

@@ -9,13 +9,13 @@ import numpy as np
 
 from .. import nested
 from ..checks import Array
-from ..dataset.layout import Column, Episode, Layout
+from ..dataset.layout import Column, Episode, Layout, at_once
 from ..kernels.index import Ints
 from ..limits import require_memory
 from ..progress import tracked
 from ..schema import Field
 from . import hdf5
-from .columns import BLOCK_BYTES, as_reward, at_once, with_final
+from .columns import BLOCK_BYTES, as_reward, with_final
 from .request import Request
 
 _NAMES = {"observations": "obs", "actions": "action", "rewards": "reward"}
@@ -138,7 +138,7 @@ def _jumps(observations: Column, successors: Column, rows: int) -> Array:
     each = BLOCK_BYTES // max(field.nbytes, 8) + 1
     for start in tracked(range(0, rows - 1, each), "finding episodes"):
         steps = np.arange(start, min(start + each, rows - 1))
-        later, next_ = at_once(observations, 0, steps + 1), at_once(successors, 0, steps)
+        later, next_ = at_once(observations.read(0, steps + 1)), at_once(successors.read(0, steps))
         differs = (later != next_) & ((later == later) | (next_ == next_))
         found[steps] = differs.reshape(len(steps), -1).any(1)
     return found

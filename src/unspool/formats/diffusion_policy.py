@@ -7,12 +7,12 @@ import numpy as np
 
 from .. import checks, nested
 from ..checks import Array
-from ..dataset.layout import Column, Episode, Layout, Values
+from ..dataset.layout import Column, Episode, Layout, Values, at_once
 from ..errors import InputError, MissingError
 from ..kernels.index import Ints
 from ..schema import Field
 from .clips import Clip
-from .columns import LARGE_ROW, at_once, from_blocks
+from .columns import LARGE_ROW, from_blocks
 from .files import children
 from .request import Request
 from .video import Camera
@@ -63,11 +63,7 @@ def _column(request: Request, group: Group, key: str, version: int, starts: Ints
         return group.rows(key, version, k * size, (k + 1) * size)
 
     # Push-T keeps its frames as float32 from 0 to 255.
-    if (
-        field.dtype.kind == "f"
-        and Field(field.shape, np.uint8).is_frame
-        and field.shape[2:] == (3,)
-    ):
+    if field.dtype.kind == "f" and Field(field.shape, np.uint8).is_rgb:
         with suppress(MissingError, InputError):
             if checks.cast(key, group.rows(key, version, 0, 1), np.dtype(np.uint8)).max() > 1:
                 field = Field(field.shape, np.uint8)
@@ -90,7 +86,7 @@ def _cameras(
     folder = request.path.with_name("videos")
 
     def times(timestamps: Column, number: int) -> Array:
-        seconds = at_once(timestamps, number, np.arange(episodes[number].length)).ravel()
+        seconds = at_once(timestamps.read(number, np.arange(episodes[number].length))).ravel()
         return seconds - seconds[:1]
 
     def clip(name: str, number: int) -> tuple[Clip, int]:

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from .. import checks
 from ..checks import TEXT, Array
-from ..dataset.layout import Column, Episode, Layout
+from ..dataset.layout import Column, Episode, Layout, at_once
 from ..dataset.reading import reading
 from ..kernels.index import Ints
 from ..schema import Field
 from . import arrow, pictures
-from .columns import at_once, block_rows, converted, sliced
+from .columns import block_rows, converted, sliced
 from .files import inside, read_json, read_json_lines
 from .lerobot_cameras import Videos, declared_frame
 from .lerobot_episodes import Rows, chooser, one_file_each, shared_files
@@ -48,7 +48,7 @@ def read(request: Request) -> Layout:
         steps = np.arange(episodes[number].length)
         if "timestamp" not in columns:
             return steps / float(info["fps"])
-        return at_once(columns["timestamp"], number, steps).ravel()
+        return at_once(columns["timestamp"].read(number, steps)).ravel()
 
     for key, feature in info["features"].items():
         if feature.get("dtype") == "video" and not (key in columns and columns[key].field.is_frame):

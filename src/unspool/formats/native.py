@@ -1,15 +1,14 @@
 """Our own checkpoints and recordings, as datasets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..checks import TEXT, Array
-from ..dataset.layout import Column, Episode, Layout, Values
+from ..dataset.layout import Column, Episode, Layout, Values, at_once
 from ..dataset.reading import reading
 from ..disk import manifest
 from ..disk.contents import Contents, check_handles
@@ -22,6 +21,7 @@ from ..nested import is_under
 from ..ragged import Ragged, offsets_of
 from ..schema import Field
 from ..store.index import ENDS
+from .columns import from_blocks
 from .request import Request
 
 
@@ -115,8 +115,7 @@ class _Reader:
         _, _, first, origin = self._sources[episode]
         wanted = np.maximum(steps[:, None] + np.arange(1 - frames, 1), origin - first)
         distinct, places = np.unique(wanted, return_inverse=True)
-        values: Any = self._read(name, episode, distinct)
-        return np.asarray(list(values) if isinstance(values, Iterator) else values)[places]
+        return np.asarray(at_once(self._read(name, episode, distinct))[places])
 
     def _read(self, name: str, episode: int, steps: Ints) -> Values:
         saved, number, first, _ = self._sources[episode]
@@ -137,17 +136,9 @@ class _Reader:
             return np.array(texts, TEXT).reshape(values.shape)
         return self._lists(saved, name, values) if field.ragged else values
 
-    def _rows(self, matrix: Matrix, rows: Ints, view: Any) -> Array:
-        """`view` of `rows` [N], which may lie in any order."""
-        pieces = rows // matrix.each
-        bounds = [0, *((pieces[1:] != pieces[:-1]).nonzero()[0] + 1).tolist(), len(rows)]
-        found = [
-            view(matrix.mapped(int(pieces[low]), self._request.handle))[
-                rows[low:high] % matrix.each
-            ]
-            for low, high in pairwise(bounds)
-        ]
-        return np.asarray(found[0] if len(found) == 1 else np.concatenate(found))
+    def _rows(self, matrix: Matrix, rows: Ints, view: Callable[[Array], Array]) -> Array:
+        mapped = partial(matrix.mapped, keep=self._request.handle)
+        return at_once(from_blocks(rows, matrix.each, lambda k: view(mapped(k)), lazily=False))
 
     def _lists(self, saved: Contents, name: str, handles: Ints) -> Ragged:
         if (saved, name) not in self._items:
