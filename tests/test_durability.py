@@ -268,9 +268,10 @@ def test_a_damaged_segment_leaves_the_objects_of_a_restore_as_they_were(tmp_path
     save(tmp_path, 1)
     max(tmp_path.iterdir(), key=lambda file: file.stat().st_size).unlink()
     (buffer := us.Buffer(200)).add_episode(episode(7), end="cut")
-    with pytest.raises(us.MissingError, match=r"\.npy is missing"):
+    with pytest.raises(us.DataError, match=r"\.npy is missing") as raised:
         us.restore(tmp_path, progress=(progress := {"last": 7}), buffer=buffer)
     assert (numbers(buffer), progress) == ([7], {"last": 7})
+    assert not isinstance(raised.value, FileNotFoundError)  # which means that none was saved
 
 
 def listing(path):

@@ -19,13 +19,13 @@ def contradictions(dataset: Dataset, is_whole: bool) -> Problems:
     if dataset.format == "robomimic" and "problem_info" not in info:
         totals["total"] = len(dataset)
     if dataset.format.startswith("LeRobot"):
+        from ..formats.lerobot_episodes import placeholders  # which needs pyarrow
+
         is_whole &= not info.get("discarded_episode_indices")
         yield from (("metadata", message) for message in _lerobot(dataset, is_whole))
         if "v2" in dataset.format:
             cameras = [x for x in info["features"].values() if x.get("dtype") == "video"]
-            chunks = set(
-                (dataset.episode_ids // max(int(info.get("chunks_size") or 1000), 1)).tolist()
-            )
+            chunks = {placeholders(info, x)["episode_chunk"] for x in dataset.episode_ids.tolist()}
             totals |= {"total_videos": episodes * len(cameras), "total_chunks": len(chunks)}
     for key, actual in totals.items() if is_whole else ():
         if key in info and str(info[key]) != str(actual):
@@ -41,7 +41,7 @@ def _lerobot(dataset: Dataset, is_whole: bool) -> Iterator[str]:
     for name in ("timestamp", "frame_index", "episode_index", "index", "task_index"):
         if name not in schema:
             yield f"there is no column {name}"
-    for name, bounds in (info.get("splits") or {}).items() if is_whole else ():
+    for name, bounds in info["splits"].items() if is_whole else ():
         if (stop := re.search(r":([0-9]{1,18})$", str(bounds))) and int(stop[1]) > last + 1:
             yield f"splits gives {name} the episodes {bounds}, but the last is {last}"
     for name, feature in info["features"].items():

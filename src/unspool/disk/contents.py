@@ -108,6 +108,7 @@ class Contents:
         self.folder, self._described = folder, described
         stacked = described["stacked"]
         self.stacked = None if stacked is None else whole_number(stacked, 1, MOST_FRAMES)
+        self._history = (self.stacked or 1) - 1
         self.rows = whole_number(described["rows"], 0, MOST_ROWS)
         self.blocks = [Matrix(folder, block) for block in described["blocks"]]
         require(all(block.rows == self.rows for block in self.blocks), "blocks")
@@ -118,9 +119,7 @@ class Contents:
         self.finals = [tuple(map(str, names)) for names in described["finals"]]
         require(self.finals[:1] == [()], "final fields")
         self.episodes = self.table(described["episodes"], EPISODE)
-        self.runs = self.table(described["runs"], RUN)
-        self.bounds: Ints = self.runs["episode"].searchsorted(np.arange(len(self.episodes) + 1))
-        self._check_tables()
+        _check_episodes(self.episodes, self._history, len(self.finals))
         self.places: dict[str, Place] = {}
         self.videos: dict[str, list[Path]] = {}
         for name, entry in self._entries.items():
@@ -155,36 +154,45 @@ class Contents:
         cut = rows[:, offset : offset + field.nbytes].view(field.stored_dtype)
         return cut.reshape(len(rows), *field.stored_shape)
 
-    def _check_tables(self) -> None:
-        episodes, runs, history = self.episodes, self.runs, (self.stacked or 1) - 1
-        for table in (episodes, runs):
-            numbers = table.view("<i8")
-            require((numbers > -(2**60)) & (numbers < 2**60), "tables")
-        origin, first, length, end = (episodes[x] for x in ("origin", "first", "length", "end"))
-        require(_steps(episodes["serial"]) > 0, "serials")
-        require((-history <= origin) & (origin <= 0) & (first >= 0) & (length > 0), "lengths")
-        require((end >= OPEN) & (end <= CUT) & (episodes["final_obs"] >> 1 == 0), "ends")
-        finals = episodes["final_fields"]
-        require(
-            (finals >= 0) & (finals < len(self.finals) * episodes["final_obs"] + (finals == 0)),
-            "final fields",
-        )
+    @cached_property
+    def bounds(self) -> Ints:
+        """[E + 1]: the runs before each episode."""
+        return self.runs["episode"].searchsorted(np.arange(len(self.episodes) + 1))
 
+    @cached_property
+    def runs(self) -> Array:
+        runs, episodes = self.table(self._described["runs"], RUN), self.episodes
+        _check_magnitudes(runs)
+        origin, first, length, end = (episodes[x] for x in ("origin", "first", "length", "end"))
         owner, step, row, count = (runs[name] for name in ("episode", "step", "row", "count"))
         require((_steps(owner) >= 0) & (owner < len(episodes)) & (count > 0), "runs")
         order = row.argsort()
         require((row >= 0) & (row + count <= self.rows), "runs")
         require(row[order[1:]] >= (row + count)[order[:-1]], "runs")
         require(((step + count)[:-1] == step[1:]) | (owner[1:] > owner[:-1]), "runs")
-        has_rows = self.bounds[1:] > self.bounds[:-1]
+        bounds = owner.searchsorted(np.arange(len(episodes) + 1))
+        has_rows = bounds[1:] > bounds[:-1]
         require(has_rows | ((end == OPEN) & (first >= length)), "runs")
-        oldest, newest = (
-            step[self.bounds[:-1][has_rows]],
-            (step + count)[self.bounds[1:][has_rows] - 1],
-        )
+        oldest, newest = step[bounds[:-1][has_rows]], (step + count)[bounds[1:][has_rows] - 1]
         require(newest == (length + episodes["final_obs"])[has_rows], "runs")
-        origin, first = origin[has_rows], first[has_rows]
-        require((oldest == origin) | ((oldest > origin) & (first >= oldest + history)), "runs")
+        origin, is_whole = origin[has_rows], first[has_rows] >= oldest + self._history
+        require((oldest == origin) | ((oldest > origin) & is_whole), "runs")
+        return runs
+
+
+def _check_episodes(episodes: Array, history: int, finals: int) -> None:
+    _check_magnitudes(episodes)
+    serial, origin, first, length, _, end, final_obs, held = episodes.view("<i8").reshape(-1, 8).T
+    require(_steps(serial) > 0, "serials")
+    require((-history <= origin) & (origin <= 0) & (first >= 0) & (length > 0), "lengths")
+    require((end >= OPEN) & (end <= CUT) & (final_obs >> 1 == 0), "ends")
+    require((held == 0) | ((held > 0) & (held < finals * final_obs)), "final fields")
+
+
+def _check_magnitudes(table: Array) -> None:
+    """So that no sum of its numbers overflows."""
+    numbers = table.view("<i8")
+    require((numbers > -(2**60)) & (numbers < 2**60), "tables")
 
 
 def _steps(values: Ints) -> Ints:

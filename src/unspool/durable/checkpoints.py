@@ -32,11 +32,12 @@ def restore(path: str | os.PathLike[str], /, **objects: Any) -> None:
     """Fill objects that were built as the saved ones were. Some of those may be left out.
 
     The same calls then give the same batches, and episodes that were open are cut. If this fails,
-    every object is as it was.
+    every object is as it was. `MissingError` means that nothing was ever saved there.
     """
-    if not ((folder := checks.path(path)) / manifest.NAME).exists():
-        raise MissingError(f"there is no checkpoint at {folder}")
-    kind, body = manifest.read(folder)
+    try:
+        kind, body = manifest.read(folder := checks.path(path))
+    except MissingError:
+        raise MissingError(f"there is no checkpoint at {folder}") from None
     if kind != "checkpoint":
         raise DataError(f"{folder} holds a {kind}; use `open` or `Recorder`")
     if body is None:

@@ -18,7 +18,7 @@ from ..disk.folder import Folder
 from ..disk.loading import Loaded
 from ..disk.manifest import Json
 from ..disk.matrices import Matrix, as_bytes, whole_number
-from ..errors import InputError, InputTypeError
+from ..errors import DataError, InputError, InputTypeError, MissingError
 from ..sample.batcher import Batcher
 from ..sample.mapped import Mapped
 from ..sample.mixture import Mixture, checked_shares
@@ -158,6 +158,8 @@ class Restoration:
             yield
         except _Mismatch as error:
             raise InputError(str(error)) from None
+        except MissingError as error:  # which callers take to mean that they may start afresh
+            raise DataError(str(error)) from None
         except MemoryError:
             raise
         except Exception:

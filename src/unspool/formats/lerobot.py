@@ -28,6 +28,8 @@ _SLICED = {"state": "observation.state", "action": "action"}
 def read(request: Request) -> Layout:
     root = request.path
     info = read_json(root / "meta/info.json")
+    if not isinstance(info.get("splits"), dict):
+        info["splits"] = {}
     version, wanted = str(info.get("codebase_version")), chooser(request, info)
     if not version.lstrip("v").startswith(("2.", "3.")) or "features" not in info:
         raise ValueError(
@@ -37,7 +39,7 @@ def read(request: Request) -> Layout:
     everything = shared_files(request, wanted) if "3." in version[:3] else None
     found = one_file_each(request, info, wanted) if everything is None else everything
     episodes = [rows for rows in found if wanted(rows.id)]
-    layout = Layout(f"LeRobot {version}", [], {}, info, tuple(info.get("splits") or ()))
+    layout = Layout(f"LeRobot {version}", [], {}, info, tuple(info["splits"]))
     if not episodes:
         return layout
 

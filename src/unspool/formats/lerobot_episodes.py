@@ -46,7 +46,7 @@ def numbers_in(file: Path) -> tuple[int, int]:
 
 
 def chooser(request: Request, info: dict[str, Any]) -> Callable[[int], bool]:
-    splits = info.get("splits") or {}
+    splits = info["splits"]
     request.check_split(splits)
     discarded = set(info.get("discarded_episode_indices") or ())
     if request.split is None:

@@ -36,7 +36,7 @@ def read(request: Request) -> Layout:
     skipped: dict[str, str] = {}
     if (kind := info.get("fileFormat", "tfrecord")) != "tfrecord":
         raise ValueError(f"its files are {kind!r}, and only 'tfrecord' can be read")
-    splits = {split["name"]: split for split in info.get("splits", ())}
+    splits = {str(split["name"]): split for split in info.get("splits", ())}
     request.check_split(splits)
     with reading(described := request.path / "features.json"):
         features = list(leaves(read_json(described), skipped))
