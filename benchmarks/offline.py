@@ -23,6 +23,15 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import writers
 
 BATCH, WINDOW = 256, 32
+
+
+def record(root, episodes):
+    """With a flush for each episode, which is the slowest to open."""
+    with us.Recorder(root) as recorder:
+        for episode in episodes:
+            recorder.add_episode({key: episode[key] for key in ("obs", "action")}, end="cut")
+
+
 FORMATS = {
     "LeRobot v2.1": writers.lerobot,
     "LeRobot v3.0": partial(writers.lerobot, version="v3.0", per_file=2_000),
@@ -34,6 +43,7 @@ FORMATS = {
     "D4RL": writers.d4rl,
     "zarr": partial(writers.diffusion_policy, chunk=1_000),
     "RLDS": partial(writers.rlds, per_shard=100),
+    "a recording": record,
 }
 OPENING = """
 import sys, time, unspool as us

@@ -95,11 +95,11 @@ def build(root, videos, episodes):
     shutil.rmtree(root.with_name(f"{root.name}_old"))
 
 
-def readers(root, frames):
+def readers(root, frames, threads=None):
     """lerobot in its fastest setting, and unspool, giving the same samples."""
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-    dataset = us.open(root)
+    dataset = us.open(root, threads=threads)
     offsets = {"observation.state": 0, "action": range(ACTIONS), "episode_index": 0}
     offsets |= dict.fromkeys(CAMERAS, FRAMES[frames]) if frames else {}
     fps = dataset.info["fps"]
@@ -162,6 +162,7 @@ def main():
         parser.add_argument(f"--{name}", type=Path, help="a folder of videos of this codec")
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--threads", type=int, help="unspool's; by default one per core")
     parser.add_argument("--no-epochs", action="store_true")
     args = parser.parse_args()
     os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(args.work / "cache")}
@@ -179,7 +180,7 @@ def main():
                 f"256 at a time {batched:,.0f} ({batched / peer:,.0f}x)",
             )
         for frames in FRAMES if name in POOLS else ():
-            theirs, windows = readers(root, frames)
+            theirs, windows = readers(root, frames, args.threads)
             size = 32 if frames == 1 else 4
             peer, single, batched = independent(theirs, windows, (1, size), args)
             print(

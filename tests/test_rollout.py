@@ -226,3 +226,13 @@ def test_an_empty_rollout_says_so():
             rollout["new"] = []
         assert len(add(rollout, [0, 1])) == 1
         rollout.clear()
+
+
+def test_a_text_observation_still_follows_on_once_its_rows_are_gone():
+    rollout = us.Rollout()
+    writer = rollout.writer()
+    for t in range(600):
+        writer.add(f"state {t}", 0, 0, f"state {t + 1}", False, False)
+        rollout.clear()
+    writer.add("state 600", 0, 0, "end", True, False)
+    assert us.Windows(rollout, {"step": 0}).at([0], [0])["step"].tolist() == [600]

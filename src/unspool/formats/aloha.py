@@ -8,13 +8,14 @@ from .. import nested
 from ..dataset.layout import Column, Episode, Layout
 from . import hdf5
 from .columns import converted
+from .hdf5_columns import Hdf5, Place
 from .request import Request
 
 
 def read(request: Request) -> Layout:
     """One file, or a folder of them."""
     request.check_split(())
-    files = hdf5.Hdf5(request)
+    files = Hdf5(request)
     paths = hdf5.files_in(request.path) if request.path.is_dir() else [request.path]
     numbers = [re.findall("[0-9]+", path.stem) for path in paths]
     places = [
@@ -33,8 +34,8 @@ def read(request: Request) -> Layout:
     file = files.file(episodes[sample].file)
     info = hdf5.attributes(file)
 
-    def place(name: str, number: int) -> hdf5.Place:
-        return hdf5.Place(episodes[number].file, name, episodes[number].length)
+    def place(name: str, number: int) -> Place:
+        return Place(episodes[number].file, name, episodes[number].length)
 
     columns: dict[nested.Path, Column] = {}
     for path in hdf5.arrays_under(file, ""):

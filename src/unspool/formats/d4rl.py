@@ -16,6 +16,7 @@ from ..progress import tracked
 from ..schema import Field
 from . import hdf5
 from .columns import BLOCK_BYTES, as_reward, with_final
+from .hdf5_columns import Hdf5, Place
 from .request import Request
 
 _NAMES = {"observations": "obs", "actions": "action", "rewards": "reward"}
@@ -31,7 +32,7 @@ def read(request: Request) -> Layout:
 
 
 def _from_hdf5(request: Request) -> Layout:
-    files, path = hdf5.Hdf5(request), request.path
+    files, path = Hdf5(request), request.path
     file = files.file(path)
     flags = {name: hdf5.whole(file, name) for name in _FLAGS if hdf5.find(file, name)}
     rows, flat = len(flags["terminals"]), {}
@@ -40,7 +41,7 @@ def _from_hdf5(request: Request) -> Layout:
             name, required = "/".join(place), place[0] in (*_NAMES, _NEXT)
             if required and hdf5.row_count(file, name) != rows:
                 raise ValueError(f"{name} has {hdf5.row_count(file, name):,} rows, not {rows:,}")
-            found = hdf5.Place(path, name, rows)
+            found = Place(path, name, rows)
             if column := files.column(name, 0, lambda _, found=found: found, required):  # type: ignore[misc]
                 flat[place] = column
     return _layout("D4RL", request, flat, flags, rows, files.skipped)

@@ -21,6 +21,7 @@ from ..schema import Field
 from . import arrow, hdf5, pictures
 from .columns import as_reward
 from .files import children, read_json
+from .hdf5_columns import Hdf5, Place
 from .request import Request
 
 _NAMES = {"observations": "obs", "actions": "action", "rewards": "reward"}
@@ -55,7 +56,7 @@ def _episode(number: int, file: Path, length: int, terminated: Any, truncated: A
 
 
 def _from_hdf5(request: Request, path: Path) -> Layout:
-    files = hdf5.Hdf5(request)
+    files = Hdf5(request)
     with reading(path):
         file = files.file(path)
     names = [name for name in hdf5.members(file, "") if re.fullmatch("episode_[0-9]+", name)]
@@ -72,10 +73,10 @@ def _from_hdf5(request: Request, path: Path) -> Layout:
     if not episodes:
         return Layout("Minari", [], {})
 
-    def place(name: str, top: str, number: int) -> hdf5.Place:
+    def place(name: str, top: str, number: int) -> Place:
         rows = episodes[number].length + (top == "observations")
         # Of infos there is usually one more, from the reset, which belongs to no step.
-        return hdf5.Place(path, f"episode_{episodes[number].id}/{name}", rows, spare=top == "infos")
+        return Place(path, f"episode_{episodes[number].id}/{name}", rows, spare=top == "infos")
 
     sample = max(range(len(episodes)), key=lambda number: episodes[number].length)
     columns: Columns = {}

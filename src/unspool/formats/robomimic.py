@@ -15,6 +15,7 @@ from ..schema import Field
 from . import hdf5
 from .columns import as_reward, converted, with_final
 from .files import by_number
+from .hdf5_columns import Hdf5, Place
 from .request import Request
 
 _NAMES = {"actions": "action", "rewards": "reward"}
@@ -42,7 +43,7 @@ def demos_of(file: Any) -> list[str]:
 
 def read(request: Request) -> Layout:
     """One file, or the folder of a LIBERO suite."""
-    files = hdf5.Hdf5(request)
+    files = Hdf5(request)
     paths = hdf5.files_in(request.path) if request.path.is_dir() else [request.path]
     listed = request.survey([(path, "demos") for path in paths], partial(_listed, files), "its")
     splits = tuple(dict.fromkeys(name for file in listed for name in file.splits))
@@ -77,9 +78,9 @@ def read(request: Request) -> Layout:
     def column(path: tuple[str, ...]) -> Column | None:
         name, start = "/".join(path), late and path[0] not in _AFTER_THE_ACTION
 
-        def place(number: int) -> hdf5.Place:
+        def place(number: int) -> Place:
             file, group, rows, _ = demos[number]
-            return hdf5.Place(file, f"{group}/{name}", rows, start)
+            return Place(file, f"{group}/{name}", rows, start)
 
         return files.column(name, sample, place, path[0] in ("obs", "next_obs", *_NAMES))
 
@@ -97,7 +98,7 @@ def read(request: Request) -> Layout:
     return Layout("robomimic", episodes, columns, listed[0].info, splits, files.skipped)
 
 
-def _listed(files: hdf5.Hdf5, path: Path, _: str) -> _File:
+def _listed(files: Hdf5, path: Path, _: str) -> _File:
     file = files.file(path)
     splits = {
         name: hdf5.whole(file, f"mask/{name}").astype(bytes).astype(str).tolist()
@@ -106,7 +107,7 @@ def _listed(files: hdf5.Hdf5, path: Path, _: str) -> _File:
     return _File(path, hdf5.attributes(file, "data"), demos_of(file), splits)
 
 
-def _demo(files: hdf5.Hdf5, path: Path, name: str) -> _Demo:
+def _demo(files: Hdf5, path: Path, name: str) -> _Demo:
     """Its length is that of its actions or, in recordings with none, of its states."""
     file, group = files.file(path), f"data/{name}"
     for guide in ("actions", "states", "obs"):

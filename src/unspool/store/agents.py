@@ -1,21 +1,20 @@
 """Writing the steps of agents that appear, act and end at their own times."""
 
-import operator
 import weakref
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
 
-from .. import checks, nested
+from .. import checks
 from ..checks import Array
-from ..errors import FieldError, InputError, InputTypeError, RangeError
+from ..errors import FieldError, InputError, RangeError
 from ..kernels.append import submit
 from ..kernels.index import NONE, Ints
 from ..schema import conform, infer
+from .agent_ids import listed, refuse_rows, refuse_unmatchable
 from .closing import Closing
 from .index import ENDS
 from .staging import Staging
@@ -55,7 +54,7 @@ class AgentWriter(Closing):
         if "reward" in fields:
             raise FieldError("act: a reward comes after its action; give it to `writer.reward`")
         if not agents:
-            return _refuse_rows("act", obs=obs, action=action, **fields)
+            return refuse_rows("act", obs=obs, action=action, **fields)
         store, zeros = self._store, np.zeros(len(agents), np.float32)
         step = {"obs": obs, "action": action, "reward": zeros, **fields}
         if self._staging is not None:
@@ -73,7 +72,7 @@ class AgentWriter(Closing):
         """Add to the reward of each agent's pending step, and to further float fields by name."""
         agents = self._agents("reward", ids)
         if not agents:
-            return _refuse_rows("reward", reward=reward, **signals)
+            return refuse_rows("reward", reward=reward, **signals)
         staging, slots = self._pending("reward", agents)
         for array, total in self._totals("reward", staging, slots, reward=reward, **signals):
             array[slots] = total
@@ -91,7 +90,7 @@ class AgentWriter(Closing):
         if not isinstance(end, str) and len(ends) != len(agents):
             raise InputError(f"end: there are {len(agents)} ids, but {len(ends)} kinds of end")
         if not agents:
-            return _refuse_rows("end", obs=obs, **rewards)
+            return refuse_rows("end", obs=obs, **rewards)
         with self._store.lock:
             staging, slots = self._pending("end", agents)
             self._store.sweep()
@@ -148,22 +147,7 @@ class AgentWriter(Closing):
     def _agents(self, where: str, ids: Any) -> list[Hashable]:
         if not self._release.alive:
             raise InputError(f"{where}: this writer is closed; get another from `agent_writer()`")
-        if hasattr(ids, "tolist"):
-            ids = ids.tolist()
-        unordered = isinstance(ids, Set) and not isinstance(ids, type({}.keys()))
-        if isinstance(ids, str | bytes) or unordered or not np.iterable(ids):
-            raise InputTypeError(
-                f"{where}: ids must be a list, in the order of the rows, got {ids!r}; "
-                "one agent is a list of one"
-            )
-        agents = list(ids)
-        try:
-            distinct = len(set(agents))
-        except TypeError as error:
-            raise InputTypeError(f"{where}: each id must be hashable: {error}") from None
-        if distinct < len(agents):
-            raise InputError(f"{where}: agent {Counter(agents).most_common(1)[0][0]!r} is repeated")
-        return agents
+        return listed(where, ids)
 
     def _find(self, agents: list[Hashable]) -> Ints:
         """[N]: each agent's slot, or NONE."""
@@ -218,7 +202,7 @@ class AgentWriter(Closing):
         else:
             known, new = np.flatnonzero(slots != NONE), np.flatnonzero(slots == NONE)
             newcomers = [agents[i] for i in new.tolist()]
-            _refuse_unmatchable(newcomers)
+            refuse_unmatchable(newcomers)
             successors = [leaf[known] for leaf in values[:leaves]]
             self._prepare("act", staging, slots[known], successors)
             if len(new) > len(self._free):
@@ -308,22 +292,3 @@ class AgentWriter(Closing):
 
 def _nothing() -> None:
     pass
-
-
-def _refuse_unmatchable(agents: list[Hashable]) -> None:
-    """Refuse ids that would be new each time that they came."""
-    if any(checks.is_tensor(kind) for kind in set(map(type, agents))):
-        raise InputTypeError(
-            "act: tensors hash by identity; give all ids as one tensor, or as ints"
-        )
-    if any(map(operator.ne, agents, agents)):
-        raise InputError("act: an id must equal itself, which nan does not")
-
-
-def _refuse_rows(where: str, /, **values: Any) -> None:
-    """Check the values of a call with no ids."""
-    for path, value in nested.leaves(values, lambda *_: False):
-        if rows := operator.length_hint(value):
-            raise InputError(
-                f"{where}: there are no ids, but {nested.name_of(path)!r} has {rows} rows"
-            )

@@ -54,7 +54,7 @@ class Inputs(Staging):
         entry.ordered = share(np.zeros(8 * staged.size, np.uint8))
         if leaf < len(self._kept):
             entry.kept = share(self._kept[leaf].reshape(-1).view(np.uint8))
-        if leaf < len(self.observed) and field.ragged:
+        if leaf < len(self.observed) and self.coded[leaf]:
             self._store.columns.pin(name, self._kept[leaf])
         allow_nan = self._store.schema.allow_nan
         if staged.dtype.kind == "f" and (name == "reward" or name not in allow_nan):

@@ -11,14 +11,14 @@ from .. import checks, nested
 from ..checks import Array
 from ..errors import FieldError, InputError, InputTypeError, RangeError
 from ..kernels.index import TERMINATED, Ints
-from ..nested import Path, is_under
+from ..nested import is_under
 from ..schema import Schema
 from .index import ENDS
+from .naming import Change, changed
 from .steps import Kind, StepReader
 from .store import Store
 
 T = TypeVar("T")
-Change = dict[str, str] | tuple[str, ...]  # new names, or the fields to keep
 MOST_REMEMBERED = 32
 
 
@@ -246,42 +246,6 @@ class Source:
     def _fields(self) -> tuple[Schema, dict[str, str]]:
         """The schema under this view's names, and the stored name of each field."""
         with self._store.lock:
-            schema = original = self._store.readable
-            if self._named[0] is not original:
-                stored = {name: name for name in original}
-                for change in self._changes if original else ():
-                    if isinstance(change, dict):
-                        schema = _renamed(schema, change)
-                        stored = dict(zip(schema, stored.values(), strict=True))
-                    else:
-                        stored = {name: stored[name] for name in schema.expand(change, "fields")}
-                        schema = Schema((schema.paths[name], schema[name]) for name in stored)
-                _check_observations(stored, original)
-                self._named = original, schema, stored
+            if self._named[0] is not (original := self._store.readable):
+                self._named = original, *changed(original, self._changes)
             return self._named[1:]
-
-
-def _renamed(schema: Schema, mapping: dict[str, str]) -> Schema:
-    schema.expand(mapping, "rename")
-    longest_first = sorted(mapping, key=len, reverse=True)
-
-    def moved(name: str) -> Path:
-        path = schema.paths[name]
-        old = next((old for old in longest_first if is_under(name, old)), None)
-        if old is None:
-            return path
-        parts = mapping[old].split("/")
-        if not all(parts):
-            raise FieldError(f"cannot rename {old!r} to {mapping[old]!r}, which has an empty part")
-        return (*parts, *nested.below(path, old))
-
-    return Schema((moved(name), field) for name, field in schema.items())
-
-
-def _check_observations(stored: dict[str, str], original: Schema) -> None:
-    for name, old in stored.items():
-        if is_under(name, "obs") and not is_under(old, "obs") and original.under("obs"):
-            raise FieldError(
-                f"cannot rename {old!r} to {name!r}: it has no value at an episode's final "
-                "observation; write it as part of `obs` instead"
-            )

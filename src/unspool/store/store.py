@@ -53,7 +53,7 @@ class Store:
         self.overwritten: dict[str, Array] | None = None  # by field, the rows since the last save
         # Writers and samplers, which keep addresses of rows until they are told to `_restart`.
         self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.check_schema: Callable[[Schema], object] = len  # may refuse a first write's
+        self.check_schema: Callable[[Schema], object] = lambda _: None  # may refuse a first write's
         self.streams = self.clears = self.restores = 0  # so far
         self.stacked: int | None = None
         self.finals: list[tuple[str, ...]] = [()]  # the sets of fields that final rows hold
