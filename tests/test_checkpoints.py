@@ -159,6 +159,13 @@ def test_an_open_episode_is_cut_and_the_writer_goes_on(tmp_path):
     assert (buffer.lengths.tolist(), buffer.ends.tolist()) == ([2, 3], ["cut", "terminated"])
 
 
+def test_a_checkpoint_from_before_the_first_step_empties_a_store_of_stacks(tmp_path):
+    us.save(tmp_path, buffer=(buffer := us.Buffer(9, schema={"obs": us.Field()})))
+    buffer.add_episode({"obs": [[0, 1], [1, 2]]}, end="cut", stacked=2)
+    us.restore(tmp_path, buffer=buffer)
+    assert (len(buffer), buffer.stacked) == (0, None)
+
+
 def test_episodes_that_the_restore_cuts_get_a_priority(tmp_path):
     buffers = filled(), us.Buffer(100)
     saved, restored = (us.Episodes(x, priority=us.Prioritized()) for x in buffers)
@@ -178,6 +185,16 @@ def test_priorities_carry_over_to_a_sampler_with_more_anchors(tmp_path):
     us.save(tmp_path, windows=saved)
     us.restore(tmp_path, windows=(other := us.Windows(us.Buffer(9), 0, priority=us.Prioritized())))
     assert set(other.sample(50)["id"].tolist()) == {2, 3}
+
+
+def test_priorities_draw_alike_after_a_rollout_has_shrunk(tmp_path):
+    rollout, restored = add(us.Rollout(), range(40)), ranked(us.Rollout())
+    (saved := ranked(rollout)).sample(1)
+    rollout.clear()
+    add(rollout, range(5))
+    us.save(tmp_path, replay=saved)
+    us.restore(tmp_path, replay=restored)
+    assert plain(restored.sample(20)) == plain(saved.sample(20))
 
 
 def test_a_rollout_keeps_its_derived_fields_and_final_values(tmp_path):

@@ -184,7 +184,7 @@ def minari(root, episodes, storage="hdf5", batch_rows=None):
     (data := root / "data").mkdir(parents=True)
     groups = {}
     for number, episode in enumerate(episodes):
-        steps = {"actions": episode["action"], "rewards": np.float64(episode["reward"])}
+        steps = {"actions": episode["action"], "rewards": episode["reward"].astype(float)}
         steps |= dict(zip(("terminations", "truncations"), flags(episode), strict=True))
         groups[f"episode_{number}"] = steps | {"observations": episode["obs"]}
         if storage != "hdf5":

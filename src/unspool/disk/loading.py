@@ -35,6 +35,7 @@ class Loaded:
             key: whole_number(ring[key], 0, 2**60)
             for key in ("base", "issued", "started", "streams", "clears")
         }
+        self._was_written = bool(self._ring["base"] + self._ring["issued"])
         self.capacity = whole_number(ring["capacity"], 2, MOST_ROWS)
         self._slots = saved.table(ring["slots"], "<i8")
         self._check_ring()
@@ -50,7 +51,9 @@ class Loaded:
                 f"{store.index.capacity:,}; build it the same way"
             )
         if self._schema:
-            check_alike(store, self._schema, self._saved.stacked, repr(name))
+            # What was never written to has no kind of stack yet.
+            stacked = self._saved.stacked if self._was_written else store.stacked
+            check_alike(store, self._schema, stacked, repr(name))
             allowed = [*self._schema.allow_nan, *store.options.allow_nan]
             self._schema = Schema(
                 ((p, self._schema[n]) for n, p in self._schema.paths.items()), allowed
@@ -127,7 +130,7 @@ class Loaded:
         store.stacked, store.finals, store.written = (
             saved.stacked,
             saved.finals,
-            bool(index.base + index.issued),
+            self._was_written,
         )
         store.streams, store.clears = max(ring["streams"], store.streams), ring["clears"]
         store.restart(

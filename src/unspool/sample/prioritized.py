@@ -120,7 +120,9 @@ class PriorityTree:
     def masses(self, caught_up: bool = False) -> Masses:
         if caught_up:
             self._catch_up()
-        rows, tree = min(self._index.issued, self._index.capacity), self._tree
+        # A cleared rollout has stale leaves beyond its rows, on which draws depend.
+        index, tree = self._index, self._tree
+        rows = index.capacity if index.grows else min(index.issued, index.capacity)
         return Masses(self.sums[tree.leaves :][:rows], tree.largest, self._rule(), tree.seen)
 
     def _catch_up(self) -> None:
