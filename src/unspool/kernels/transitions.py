@@ -35,6 +35,7 @@ class Returns(Struct):
     reward: Column
     n_step: int
     gamma: float
+    scaling: Span[float]  # none, or a factor on each reward and a limit on its size
     id_at: int  # places of outputs
     reward_at: int
     discount_at: int
@@ -61,7 +62,7 @@ def follow(address: int, work_address: int, start: int, stop: int) -> int:
     )
     id_at, reward_at = job.id_at * count, job.reward_at * count
     discount_at, terminated_at = job.discount_at * count, job.terminated_at * count
-    changes, bounds = job.relabelled, job.relabelled.bounds
+    changes, bounds, scaling = job.relabelled, job.relabelled.bounds, job.scaling
     for i in range(start, stop):
         ahead = rows[lesser(i + AHEAD, stop - 1)] * stride
         prefetch(data, ahead)
@@ -84,12 +85,17 @@ def follow(address: int, work_address: int, start: int, stop: int) -> int:
         while k < steps and not ended:
             ended = k + 1 == terminal
             if new != NONE:
-                total += discount * changes.rewards[new + k]
+                reward = np.float64(changes.rewards[new + k])
                 ended = changes.endings[new + k] if len(changes.endings) else ended
             elif usual:
-                total += discount * load(data, row * stride, np.float32)
+                reward = np.float64(load(data, row * stride, np.float32))
             else:
-                total += discount * number_at(job.reward, row)
+                reward = np.float64(number_at(job.reward, row))
+            if len(scaling):
+                reward *= scaling[0]
+                reward = scaling[1] if reward > scaling[1] else reward
+                reward = -scaling[1] if reward < -scaling[1] else reward
+            total += discount * reward
             discount *= gamma
             k += 1
             if left > 0:

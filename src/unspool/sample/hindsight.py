@@ -122,7 +122,7 @@ class Relabeller:
         if options.terminated is None and self._source._has_terminated():
             raise InputError(
                 "the source has terminated episodes, and a new goal may change where they end. "
-                "Give Hindsight `terminated=` a function of (achieved_goal, desired_goal, info) "
+                "Give the option `terminated=` a function of (achieved_goal, desired_goal, info) "
                 'if success ends an episode, or `terminated="stored"` if endings do not depend '
                 "on the goal"
             )

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from .. import checks
-from ..errors import InputTypeError
+from ..errors import InputError, InputTypeError
 from ..kernels.anchors import NEVER, Rule
 from ..kernels.jit import Stage
-from ..kernels.memory import Struct
+from ..kernels.memory import Struct, share
 from ..kernels.transitions import Returns, follow
 from ..nested import Path, is_under
 from ..schema import Field
@@ -64,6 +64,7 @@ class Transitions(Sampler):
         self._gamma = checks.real("gamma", gamma, 0, 1)
         self._stack = checks.integer("stack", stack, 1, MOST_FRAMES)
         self._hindsight, self._pad = hindsight, pad
+        self._scaling = np.zeros(0)  # for adapters: as in `Returns`, read at each draw
 
     @property
     def n_step(self) -> int:
@@ -92,6 +93,7 @@ class Transitions(Sampler):
         sides = {"obs": 2, "next_obs": 2 + frames} if frames else {"obs": 0, "next_obs": 1}
         goals_at = 2 + 2 * (frames or 0)
         job = Returns(store.tables.address, rule, reward, self.n_step, self.gamma)
+        job.scaling = share(self._scaling)
         relabel = Relabeller(hindsight, source, job, goals_at, frames or 1) if hindsight else None
         replacements = relabel.replacements if relabel else {}
 
@@ -121,3 +123,10 @@ class Transitions(Sampler):
                 steps += stacking(store, frames, number, rows_at, outputs.mask_places[number])
         lists, reach = goals_at + (frames or 1) * bool(relabel), (1 - (frames or 1), self.n_step)
         return Staged(anchors, steps, outputs, lists, reach, relabel)
+
+
+def checked_gamma(n_step: Any, gamma: Any) -> tuple[int, float]:
+    """The options of an adapter whose learner has a discount of its own, which it cannot see."""
+    if (n_step := checks.integer("n_step", n_step, 1)) > 1 and gamma is None:
+        raise InputError(f"n_step={n_step} sums rewards, so it needs the learner's `gamma` too")
+    return n_step, 1.0 if gamma is None else gamma
