@@ -29,7 +29,9 @@ class Environments:
         self.machine, self.batched, self.mode = machine, num_envs is not None, mode
         # Once a buffer holds stacks, it takes single frames too.
         self.stacked = None if machine.episodes and rng.random() < 0.4 else machine.stacked
-        self.writer = machine.buffer.writer(num_envs=num_envs, autoreset=mode, stacked=self.stacked)
+        self.writer = machine.target().writer(
+            num_envs=num_envs, autoreset=mode, stacked=self.stacked
+        )
         self.current = [first_stack(rng, self.stacked) for _ in range(num_envs or 1)]
 
     def stack(self, episode):
@@ -83,6 +85,9 @@ class BufferMachine(RuleBasedStateMachine):
         self.located = {}  # id: (episode, step)
         self.new_writer(num_envs, mode, seed)
         self.make_samplers(np.random.default_rng([seed, capacity, num_envs or 0]))
+
+    def target(self):
+        return self.buffer
 
     def live(self):
         return [episode for episode in self.episodes if episode.first < len(episode.steps)]
@@ -138,7 +143,7 @@ class BufferMachine(RuleBasedStateMachine):
             name: [getattr(step, name) for step in episode.steps]
             for name in ("action", "reward", "note")
         }
-        self.buffer.add_episode(
+        self.target().add_episode(
             {"obs": obs, **fields}, end=end, final_obs=final_obs, stacked=self.stacked
         )
         self.episodes.append(episode)

@@ -5,6 +5,7 @@ from .durable.checkpoints import restore, save
 from .durable.recorder import Recorder
 from .errors import (
     CapacityError,
+    ClosedError,
     DataError,
     DiskError,
     EmptyError,
@@ -13,7 +14,9 @@ from .errors import (
     InputTypeError,
     MissingError,
     RangeError,
+    RankError,
     UnspoolError,
+    WaitError,
 )
 from .formats.opening import open as open  # not in `__all__`, where it would hide the built-in
 from .learn.advantages import gae
@@ -22,6 +25,8 @@ from .learn.concatenate import Concatenate
 from .learn.masking import masked_mean
 from .learn.normalizer import Normalizer
 from .learn.support import Support
+from .parallel.actors import Actors
+from .parallel.handle import Handle
 from .ragged import Ragged
 from .rollout.minibatches import Minibatches
 from .rollout.rollout import Rollout
@@ -43,11 +48,13 @@ from .store.source import Source
 from .store.writer import Writer
 
 __all__ = [
+    "Actors",
     "AgentWriter",
     "Batch",
     "Buffer",
     "CapacityError",
     "Chunks",
+    "ClosedError",
     "Concatenate",
     "DataError",
     "Dataset",
@@ -57,6 +64,7 @@ __all__ = [
     "Epoch",
     "Field",
     "FieldError",
+    "Handle",
     "Hindsight",
     "InputError",
     "InputTypeError",
@@ -67,6 +75,7 @@ __all__ = [
     "Prioritized",
     "Ragged",
     "RangeError",
+    "RankError",
     "Recorder",
     "Rollout",
     "Schema",
@@ -75,6 +84,7 @@ __all__ = [
     "Transitions",
     "Unroll",
     "UnspoolError",
+    "WaitError",
     "Windows",
     "Writer",
     "collate",

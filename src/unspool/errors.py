@@ -48,6 +48,18 @@ class CapacityError(UnspoolError, MemoryError):
     """A buffer or a batch cannot fit in memory."""
 
 
+class WaitError(UnspoolError, TimeoutError):
+    """An actor or its learner waited for the other for too long."""
+
+
+class ClosedError(UnspoolError, ConnectionError):
+    """An actor's learner has stopped taking steps, or has died."""
+
+
+class RankError(UnspoolError, RuntimeError):
+    """Another rank has died, has failed, or is not making the same call."""
+
+
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
     """Word the system's errors."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .errors import InputError, InputTypeError
-from .store.writable import Writable
+from .store.writing import Writing
 
 
 class BehaviorWriter:
@@ -16,9 +16,9 @@ class BehaviorWriter:
     an array per branch, true where an action is available.
     """
 
-    def __init__(self, store: Writable) -> None:
-        if not isinstance(store, Writable):
-            raise InputTypeError(f"store must be a Buffer or a Rollout, got {store!r}")
+    def __init__(self, store: Writing) -> None:
+        if not isinstance(store, Writing):
+            raise InputTypeError(f"store must be a Buffer, a Rollout or a Handle, got {store!r}")
         self._writer = store.agent_writer()
         self._decisions: Any = None
         self._has_acted = False

@@ -7,14 +7,14 @@ from typing import Any
 from . import checks, nested
 from .errors import FieldError, InputTypeError
 from .store.agents import AgentWriter, End
-from .store.writable import Writable
+from .store.writing import Writing
 from .transposing import Transposed
 
 with checks.needing_extra("pettingzoo"):
     from pettingzoo import AECEnv, ParallelEnv
     from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
 
-Stores = Writable | Callable[[Any], Writable | None]
+Stores = Writing | Callable[[Any], Writing | None]
 ByAgent = Mapping[Any, Any]
 
 
@@ -113,15 +113,15 @@ class _Cast:
     """The agents of one environment, with a writer for each of their stores."""
 
     def __init__(self, stores: Stores, stacked: int | None) -> None:
-        self._stacked, self._writers = stacked, dict[Writable, AgentWriter]()
+        self._stacked, self._writers = stacked, dict[Writing, AgentWriter]()
         self._store_of = stores if callable(stores) else lambda agent: stores
         if not callable(stores):
             self._writer(stores)
 
-    def _writer(self, store: Writable) -> AgentWriter:
-        if not isinstance(store, Writable):
+    def _writer(self, store: Writing) -> AgentWriter:
+        if not isinstance(store, Writing):
             raise InputTypeError(
-                f"store must be a Buffer or a Rollout, or a function that gives one, got {store!r}"
+                f"store must be a Buffer, Rollout or Handle, or a function to one, got {store!r}"
             )
         if store not in self._writers:
             self._writers[store] = store.agent_writer(stacked=self._stacked)
@@ -132,7 +132,7 @@ class _Cast:
     ) -> None:
         if taken := usual.keys() & fields:
             raise FieldError(f"step: {min(taken)!r} is stored already; choose another name")
-        groups: dict[Writable, list[Hashable]] = {}
+        groups: dict[Writing, list[Hashable]] = {}
         for agent in agents:
             if (store := self._store_of(agent)) is not None:
                 self._writer(store)
@@ -198,7 +198,7 @@ def _by_agent(name: str, values: Any, agents: Iterable[Hashable] = ()) -> ByAgen
     return values
 
 
-def _rows(store: Writable, name: str, ids: list[Hashable], value_of: Callable[[Any], Any]) -> Any:
+def _rows(store: Writing, name: str, ids: list[Hashable], value_of: Callable[[Any], Any]) -> Any:
     """One value per agent, as one nest of lists."""
     values, is_ragged = list(map(value_of, ids)), store._target.is_ragged
     rows = Transposed(values, name, lambda i: f"agent {ids[i]!r}", is_ragged)

@@ -71,13 +71,22 @@ class Field:
         return self.shape[:1] == (None,)
 
     @property
+    def is_coded(self) -> bool:
+        """Whether rows hold integers that stand for text, or for a ragged field's items."""
+        return self.dtype == TEXT or self.ragged
+
+    @property
+    def dtype_name(self) -> str:
+        """What `Field` takes back as this dtype."""
+        return "str" if self.dtype == TEXT else self.dtype.str
+
+    @property
     def stored_shape(self) -> tuple[int, ...]:
         return () if self.ragged else self.shape
 
     @property
     def stored_dtype(self) -> np.dtype[Any]:
-        """Rows hold integers that stand for text, or for a ragged field's items."""
-        return np.dtype(np.int64) if self.dtype == TEXT or self.ragged else self.dtype
+        return np.dtype(np.int64) if self.is_coded else self.dtype
 
     @property
     def nbytes(self) -> int:
@@ -160,6 +169,13 @@ class Schema(Mapping[str, Field]):
 
     def _listing(self) -> str:
         return f"the fields are {', '.join(map(repr, self))}" if self else "nothing is stored yet"
+
+    def difference(self, other: "Schema") -> tuple[str, Field | str, Field | str] | None:
+        """A field that the two do not share, if there is one, and what it is in each."""
+        for name in sorted({*self, *other}):
+            if (self.get(name), self.paths.get(name)) != (other.get(name), other.paths.get(name)):
+                return name, self.get(name) or "absent", other.get(name) or "absent"
+        return None
 
     def under(self, parent: str) -> list[str]:
         """The fields that are `parent` or lie inside it."""

@@ -1,4 +1,4 @@
-"""A fork waits until no thread is reading, so that the child inherits no lock that is held."""
+"""A fork waits until no thread is using a store, so that the child inherits no held lock."""
 
 import os
 import threading

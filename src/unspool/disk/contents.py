@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import TEXT, Array
+from ..checks import Array
 from ..kernels.index import CUT, OPEN, Ints
 from ..kernels.items import COUNT_BITS, MOST_ITEMS
 from ..nested import DEEPEST, name_of
@@ -68,8 +68,7 @@ def described(
     }
     schema, fields = store.readable, []
     for name, field in schema.items():
-        dtype = "str" if field.dtype == TEXT else field.dtype.str
-        entry: Json = {"path": schema.paths[name], "shape": field.shape, "dtype": dtype}
+        entry: Json = {"path": schema.paths[name], "shape": field.shape, "dtype": field.dtype_name}
         entry |= {"derived": True} if name not in store.schema else {}
         fields.append(entry | places.get(name, {}) | more.get(name, {}))
     listed = np.frombuffer(json.dumps(list(texts.items())).encode(), np.uint8)

@@ -151,13 +151,11 @@ def written_schema(saved: Contents) -> Schema:
 
 def check_alike(store: Store, saved: Schema, stacked: int | None, whose: str) -> None:
     """Refuse a store whose fields, if it has any yet, are not the saved ones."""
-    own = store.schema
-    for name in sorted({*own, *saved}) if own else ():
-        if (own.get(name), own.paths.get(name)) != (saved.get(name), saved.paths.get(name)):
-            there, here = (schema.get(name) or "absent" for schema in (saved, own))
-            raise InputError(
-                f"the schema of {whose} differs: {name!r} is {there} on disk, but {here} here"
-            )
+    if store.schema and (difference := saved.difference(store.schema)):
+        name, there, here = difference
+        raise InputError(
+            f"the schema of {whose} differs: {name!r} is {there} on disk, but {here} here"
+        )
     if store.written and store.stacked != stacked:
         raise InputError(f"{whose} has stacked={stacked} on disk, but stacked={store.stacked} here")
 

@@ -14,7 +14,8 @@ from ..limits import cores, memory_bytes
 from ..rollout.store import GrowingStore
 from ..schema import Schema
 from ..store.store import Store
-from ..store.writable import Names, Writable, checked_options
+from ..store.writable import Writable, checked_options
+from ..store.writing import Names
 from .log import Log
 
 CACHE_BYTES = 10**9

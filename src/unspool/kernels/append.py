@@ -10,12 +10,15 @@ from .intake import (
     STORED,
     SUSPECT,
     UNUSUAL,
+    Input,
+    Stream,
     Writer,
     admit,
     inspect,
 )
 from .jit import generic_kernel, helper, inline, kernel, stage
 from .memory import (
+    Bytes,
     at,
     call,
     copy,
@@ -55,6 +58,25 @@ def submit(address: int, count: int) -> int:
 def most_rows(writer: Writer) -> int:
     """How many rows, and so runs, one call can need."""
     return writer.count * (writer.frames + 1)
+
+
+@inline
+def skips(stream: Stream, follows: bool, ends: int) -> bool:
+    """Whether this is the filler call that follows an end in next-step mode."""
+    filler, stream.resetting = stream.resetting and follows and not ends, False
+    return filler
+
+
+@inline
+def copy_successor(
+    to: Bytes, to_at: int, writer: Writer, entry: Input, env: int, ends: int
+) -> None:
+    """Copy the newest frame of a leaf of `next_obs`, or of the final observation in its place."""
+    source, size = (
+        entry.kept if ends and writer.mode == SAME_STEP else entry.data,
+        entry.column.size,
+    )
+    copy(to, to_at, source, (env + 1) * entry.pitch - size, size)
 
 
 @helper
@@ -174,8 +196,7 @@ def commit(address: int, all_follow: int, _: int, __: int) -> int:
         stream, ends = streams[env], terminated[env] | truncated[env]
         follows = all_follow != 0 or stream.follows
         if stream.episode == NONE or not follows or episodes[stream.episode].last_run == NONE:
-            filler, stream.resetting = stream.resetting and follows and not ends, False
-            if filler:
+            if skips(stream, follows, ends):
                 continue
             if not follows and stream.episode != NONE:
                 end_episode(index, stream.episode, variable(CUT))
@@ -203,11 +224,8 @@ def commit(address: int, all_follow: int, _: int, __: int) -> int:
         index.steps += length >= first
         claim(index, run, row)
         for i in range(leaves, 2 * leaves):
-            entry = inputs[i]
-            column = entry.column
-            source = entry.kept if ends and writer.mode == SAME_STEP else entry.data
-            newest = (env + 1) * entry.pitch - column.size
-            copy(column.data, row * column.stride, source, newest, column.size)
+            column = inputs[i].column
+            copy_successor(column.data, row * column.stride, writer, inputs[i], env, ends)
         if ends:
             end_episode(index, stream.episode, TERMINATED if terminated[env] else TRUNCATED)
             stream.episode, stream.resetting = NONE, writer.mode == NEXT_STEP

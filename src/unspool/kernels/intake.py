@@ -62,7 +62,7 @@ class Stream(Struct):
 
 
 class Writer(Struct):
-    index: int
+    index: int  # or, for an actor, its mailbox
     capacity: int  # of the columns that the inputs point at
     append: int  # the addresses of those stages
     commit: int

@@ -10,7 +10,8 @@ from .. import checks, nested
 from ..kernels.index import OPEN
 from ..limits import format_bytes
 from ..sample.builder import Batch
-from ..store.writable import Names, Writable, checked_options
+from ..store.writable import Writable, checked_options
+from ..store.writing import Names
 from .advantages import Estimator
 from .fields import drop_field, field_name, set_field
 from .minibatches import Minibatches

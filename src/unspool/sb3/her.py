@@ -12,7 +12,7 @@ from .. import checks
 from ..errors import FieldError, InputError
 from ..sample.hindsight import Hindsight
 from ..schema import Field
-from ..store.writable import Names
+from ..store.writing import Names
 from .replay import ReplayBuffer
 
 _ONLY_AT_ENDS = ("TimeLimit.truncated", "terminal_observation", "episode")  # SB3 adds these
@@ -87,10 +87,7 @@ class HerReplayBuffer(ReplayBuffer, stable_baselines3.her.HerReplayBuffer):
         self._add(obs, next_obs, action, reward, done, infos, **kept)
 
     def __getstate__(self) -> dict[str, Any]:
-        info = {
-            key: (x.shape, "str" if x.dtype == checks.TEXT else x.dtype.str)
-            for key, x in self._info.items()
-        }
+        info = {key: (x.shape, x.dtype_name) for key, x in self._info.items()}
         options = self._relabelling | {
             "keep_info": self._keep,
             "copy_info_dict": self.copy_info_dict,

@@ -22,8 +22,8 @@ from ..sample.transitions import Transitions, checked_gamma
 from ..schema import Field
 from ..store.buffer import Buffer
 from ..store.store import MOST_FRAMES
-from ..store.writable import Names
 from ..store.writer import Writer
+from ..store.writing import Names
 from .frames import Frames
 
 _UNSCALED = 1.0, math.inf

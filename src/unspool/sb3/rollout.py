@@ -18,7 +18,7 @@ from ..errors import EmptyError, FieldError, InputError
 from ..learn.advantages import gae
 from ..limits import require_memory
 from ..schema import Field, Schema, conform
-from ..store.writable import Names
+from ..store.writing import Names
 from .replay import tensor_maker
 
 GATHERED_BYTES = 500_000  # small minibatches are gathered several at a time

@@ -39,7 +39,7 @@ class AgentWriter(Closing):
         self._slots: dict[Hashable, int] = {}  # of live agents, in `_streams` and `_staging`
         self._streams = store.take_streams(FIRST_SLOTS)
         self._free = list(range(FIRST_SLOTS))[::-1]
-        self._release = weakref.finalize(self, store.abandoned.append, self._streams)
+        self._release = weakref.finalize(self, store.abandon, self._streams)
         self._staging: Staging | None = None  # holds the pending steps
         self._numbers: dict[Hashable, int] = {}  # in a rollout, the streams of agents that ended
         self._numbers_base = 0
@@ -96,11 +96,13 @@ class AgentWriter(Closing):
             self._store.sweep()
             leaves = self._checked("end", staging, len(agents), staging.observation(obs, "end"))
             totals = self._totals("end", staging, slots, **rewards)
-            self._prepare("end", staging, slots, leaves)
+            named = np.array(ends)
+            self._prepare(
+                "end", staging, slots, leaves, named == "terminated", named == "truncated"
+            )
             for array, total in totals:
                 array[slots] = total
-            named = np.array(ends)
-            self._complete(staging, slots, leaves, named == "terminated", named == "truncated")
+            self._complete(staging, slots)
             if "cut" in kinds:
                 self._cut(slots)
             self._forget(agents)
@@ -197,25 +199,27 @@ class AgentWriter(Closing):
         values = self._checked("act", staging, len(agents), staging.step(step, "act"))
         leaves, slots = len(staging.observed), self._find(agents)
         if slots[slots.argmin()] != NONE:
-            self._prepare("act", staging, slots, values[:leaves])
-            self._complete(staging, slots, values[:leaves], False, False)
+            self._prepare("act", staging, slots, values[:leaves], False, False)
+            self._complete(staging, slots)
         else:
             known, new = np.flatnonzero(slots != NONE), np.flatnonzero(slots == NONE)
             newcomers = [agents[i] for i in new.tolist()]
             refuse_unmatchable(newcomers)
             successors = [leaf[known] for leaf in values[:leaves]]
-            self._prepare("act", staging, slots[known], successors)
             if len(new) > len(self._free):
                 staging = self._grow(len(new))
-            self._complete(staging, slots[known], successors, False, False)
+            self._prepare("act", staging, slots[known], successors, False, False)
+            self._complete(staging, slots[known])
             slots[new] = self._admit(newcomers)
         for pending, value in zip(
             staging.arrays[:leaves] + staging.arrays[2 * leaves : -2], values, strict=True
         ):
             pending[slots] = value
 
-    def _prepare(self, where: str, staging: Staging, slots: Ints, successors: list[Array]) -> None:
-        """Do all that can fail before pending steps are stored."""
+    def _prepare(
+        self, where: str, staging: Staging, slots: Ints, successors: list[Array], *flags: Any
+    ) -> None:
+        """Stage the next observations and ends of pending steps, and do all that can fail."""
         for pending, successor in zip(
             staging.arrays, successors if self._stacked else (), strict=False
         ):
@@ -225,12 +229,6 @@ class AgentWriter(Closing):
                     f"with one new frame last; stacked={self._stacked} needs frames on the first "
                     "axis of an observation"
                 )
-        staging.make_room(len(slots))
-
-    def _complete(
-        self, staging: Staging, slots: Ints, successors: list[Array], *flags: Array | bool
-    ) -> None:
-        """Store pending steps, given their next observations and how they ended."""
         leaves = len(successors)
         for array, value in zip(
             staging.arrays[leaves : 2 * leaves] + staging.arrays[-2:],
@@ -239,6 +237,10 @@ class AgentWriter(Closing):
         ):
             array[slots] = value
         staging.active[: len(slots)] = slots
+        staging.make_room(len(slots))
+
+    def _complete(self, staging: Staging, slots: Ints) -> None:
+        """Store the pending steps that were prepared."""
         status = submit(staging.address, len(slots))
         assert status == 0, "room was made"
 
@@ -279,13 +281,12 @@ class AgentWriter(Closing):
     def _grow(self, wanted: int) -> Staging:
         """At least double the slots."""
         assert self._staging is not None
-        store, old, arrays = self._store, len(self._streams), self._staging.arrays
+        store, old, smaller = self._store, len(self._streams), self._staging
         streams = np.concatenate([self._streams, store.take_streams(max(old, wanted))])
         staging = self._stage(streams)
-        for array, earlier in zip(staging.arrays, arrays, strict=True):
-            array[:old] = earlier
+        staging.take_over(smaller)
         self._release.detach()
-        self._release = weakref.finalize(self, store.abandoned.append, streams)
+        self._release = weakref.finalize(self, store.abandon, streams)
         self._streams, self._free = streams, [*range(len(streams) - 1, old - 1, -1), *self._free]
         return staging
 

@@ -9,7 +9,8 @@ from .. import checks
 from ..errors import writing_to
 from ..limits import format_bytes, require_memory
 from .store import MOST_ROWS, Store
-from .writable import Names, Writable, checked_options
+from .writable import Writable, checked_options
+from .writing import Names
 
 
 class Buffer(Writable):

@@ -1,7 +1,9 @@
 """Writing a whole episode at once."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +18,31 @@ from .index import ENDS
 from .store import Store
 
 
-def add_episode(
-    store: Store, fields: Any, end: str, final_obs: bool, final: Any, stacked: int | None
-) -> None:
-    """Check an episode in full, then store it. See `Buffer.add_episode`."""
-    where = f"new episode {store.index.started}"
+class Given(NamedTuple):
+    """The arguments of `add_episode`."""
+
+    fields: Any
+    end: str
+    final_obs: bool
+    final: Any
+    stacked: int | None
+
+
+class Checked(NamedTuple):
+    """An episode as columns hold it."""
+
+    arrays: dict[str, Array]
+    finals: dict[str, Array]
+    lead: int  # frames before step 0
+    length: int
+    final_obs: bool
+    end: str
+
+
+@contextmanager
+def checking(store: Store, where: str, episode: Given) -> Iterator[Checked]:
+    """Check an episode in full, for the caller to store inside."""
+    fields, end, final_obs, final, stacked = episode
     with store.writing(partial(infer, fields, 1, bool(stacked), where), stacked):
         observed = store.schema.under("obs")
         if stacked and not observed:
@@ -29,28 +51,33 @@ def add_episode(
         arrays, length = _checked(store, fields, final_obs, stacked, where)
         finals = _checked_finals(store, final, final_obs, where)
         lead = _unstack(arrays, observed, where) if stacked else 0
+        yield Checked(arrays, finals, lead, length, final_obs, end)
 
-        held = tuple(sorted(finals))
-        if held not in store.finals:
-            store.finals.append(held)
-        # Positions count rows from the episode's first. Only its tail may fit.
-        total = lead + length + final_obs
-        store.make_room(episodes=1, runs=2, rows=total)
-        capacity = store.index.capacity
-        placed = [(name, 0 if name in observed else lead, array) for name, array in arrays.items()]
-        placed += [(name, total - 1, array[None]) for name, array in finals.items()]
-        start = first = max(total - capacity, 0)
-        while start < total:
-            stop = min(total, start + capacity - store.index.issued % capacity)
-            shift = reserve(store.tables.address, stop - start) - start
-            for name, offset, array in placed:
-                low = max(start, offset)
-                part = array[low - offset : max(stop - offset, 0)]
-                store.columns.arrays[name][low + shift : low + shift + len(part)] = part
-            start = stop
-        ending = ENDS.index(end), final_obs, store.finals.index(held)
-        stream = store.number_streams(1)
-        link_episode(store.tables.address, total - first, stream, -lead, length, *ending)
+
+def place(store: Store, episode: Checked) -> None:
+    """Store an episode. The caller is `writing`."""
+    arrays, finals, lead, length, final_obs, end = episode
+    held = tuple(sorted(finals))
+    if held not in store.finals:
+        store.finals.append(held)
+    # Positions count rows from the episode's first. Only its tail may fit.
+    total = lead + length + final_obs
+    store.make_room(episodes=1, runs=2, rows=total)
+    capacity = store.index.capacity
+    placed = [(name, 0 if is_under(name, "obs") else lead, array) for name, array in arrays.items()]
+    placed += [(name, total - 1, array[None]) for name, array in finals.items()]
+    start = first = max(total - capacity, 0)
+    while start < total:
+        stop = min(total, start + capacity - store.index.issued % capacity)
+        shift = reserve(store.tables.address, stop - start) - start
+        for name, offset, array in placed:
+            low = max(start, offset)
+            part = array[low - offset : max(stop - offset, 0)]
+            store.columns.arrays[name][low + shift : low + shift + len(part)] = part
+        start = stop
+    ending = ENDS.index(end), final_obs, store.finals.index(held)
+    stream = store.number_streams(1)
+    link_episode(store.tables.address, total - first, stream, -lead, length, *ending)
 
 
 def _checked(

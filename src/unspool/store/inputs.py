@@ -44,6 +44,8 @@ class Inputs(Staging):
         leaves = len(self.observed)
         self._kept = [np.zeros_like(staged) for staged in self.arrays[: 2 * leaves]]
         self._finals = self._kept[leaves:]
+        finals = zip(self.observed, self._finals, self.coded, strict=False)
+        self._coded_finals = [(name, final) for name, final, is_coded in finals if is_coded]
         for i, entry in enumerate(self._entries):
             self._describe(entry, i)
 
@@ -84,8 +86,13 @@ class Inputs(Staging):
     def stage(self, values: tuple[Any, ...]) -> None:
         """Convert each leaf into its staging array."""
         self._store.sweep()
+        for _, final in self._coded_finals:  # a sweep outdates them
+            final[...] = 0
         for leaf, value in enumerate(values):
             self.arrays[leaf][...] = self._converted(leaf, value)
+
+    def codes(self, count: int) -> list[tuple[str, Array]]:
+        return super().codes(count) + self._coded_finals
 
     def _converted(self, leaf: int, value: Any) -> Array:
         staged, label = self.arrays[leaf], self._labels[leaf]

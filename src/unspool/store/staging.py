@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from .. import nested
-from ..checks import TEXT, Array
+from ..checks import Array
 from ..kernels import intake as kernel
-from ..kernels.append import append, commit, find_room, put_observation
+from ..kernels.append import append, find_room, put_observation
 from ..kernels.index import Column
 from ..kernels.memory import share
 from ..nested import is_under
@@ -25,7 +25,7 @@ class Staging:
     def __init__(
         self, store: Store, streams: Array, batched: bool, mode: str, stacked: int | None
     ) -> None:
-        self._store, self._batched, self._stacked = store, batched, stacked
+        self._store, self._batched, self.stacked = store, batched, stacked
         names = list(store.schema)
         shape: Any = nested.template(store.schema.paths.values())
         extras = {key: shape[key] for key in shape if key not in USUAL}
@@ -38,7 +38,7 @@ class Staging:
 
         self.names = [*self.observed, *self.observed, *self.stepped, *FLAGS]
         self.fields = [Field((), bool) if n in FLAGS else store.schema[n] for n in self.names]
-        self.coded = [field.ragged or field.dtype == TEXT for field in self.fields]
+        self.coded = [field.is_coded for field in self.fields]
         self.arrays: list[Array] = []
         self._entries = (kernel.Input * len(self.names))()
         for name, field, entry in zip(self.names, self.fields, self._entries, strict=True):
@@ -47,8 +47,9 @@ class Staging:
             entry.data = entry.staging = share(self.arrays[-1].reshape(-1).view(np.uint8))
             entry.pitch = self.arrays[-1].nbytes // len(streams)
         self.active = np.arange(len(streams))
+        commit, destination = store.destination()
         self._struct = kernel.Writer(
-            index=store.tables.address,
+            index=destination,
             append=append.address,
             commit=commit.address,
             put_observation=put_observation.address,
@@ -62,20 +63,33 @@ class Staging:
             count=len(streams),
         )
         self.address = self._struct.address
-        self._aim()
+        self.aim()
 
     def frames(self, name: str) -> tuple[int, ...]:
         """The axis of frames that a field's values have, if any."""
-        return (self._stacked,) if self._stacked and is_under(name, "obs") else ()
+        return (self.stacked,) if self.stacked and is_under(name, "obs") else ()
 
     def make_room(self, count: int) -> None:
-        """Make room for a step of `count` streams."""
-        rows = count * ((self._stacked or 1) + 1)
-        self._store.make_room(episodes=count, runs=rows, rows=rows)
+        """Make room for the staged step of the first `count` active streams."""
+        self._store.expect(self, count)
         if self._struct.capacity != self._store.index.capacity:
-            self._aim()
+            self.aim()
 
-    def _aim(self) -> None:
+    def take_over(self, smaller: "Staging") -> None:
+        """Start with what is staged for fewer streams."""
+        for array, earlier in zip(self.arrays, smaller.arrays, strict=True):
+            array[: len(earlier)] = earlier
+
+    def codes(self, count: int) -> list[tuple[str, Array]]:
+        """What the coded fields hold in the staged step of the first `count` active streams."""
+        return [
+            (name, array[self.active[:count]] if self._batched else array)
+            for name, array, is_coded in zip(self.names, self.arrays, self.coded, strict=True)
+            if is_coded
+        ]
+
+    def aim(self) -> None:
+        """Point at the store's columns, where they are now."""
         for name, entry in zip(self.names, self._entries, strict=True):
             entry.column = self._store.columns.structs.get(name, Column())
         self._struct.capacity = self._store.index.capacity

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..checks import TEXT, Array
 from ..errors import CapacityError, InputError, InputTypeError
 from ..kernels import append, intake
 from ..kernels.index import NONE, OPEN, Column, Ints
+from ..kernels.jit import Stage
 from ..kernels.memory import share
 from ..limits import memory_bytes
 from ..nested import is_under
@@ -22,6 +23,9 @@ from ..ragged import as_ragged
 from ..schema import Options, Schema, conform
 from .columns import LABEL, Columns
 from .index import Tables
+
+if TYPE_CHECKING:
+    from .staging import Staging
 
 T = TypeVar("T")
 # A field, references [...] to its rows, in which 0 is padding, and what to pad with.
@@ -175,6 +179,15 @@ class Store:
                         self.index.labels = self.index.packed = Column()
                         vars(self).pop("columns", None)
 
+    def destination(self) -> tuple[Stage, int]:
+        """The stage that takes a writer's checked steps, and the address that it puts them to."""
+        return append.commit, self.tables.address
+
+    def expect(self, staging: "Staging", count: int) -> None:
+        """Do all that can fail before a staged step of `count` streams is committed."""
+        rows = count * ((staging.stacked or 1) + 1)
+        self.make_room(episodes=count, runs=rows, rows=rows)
+
     def sweep(self) -> None:
         """Call this before a write encodes anything."""
         if self.columns.items or self.columns.texts.needs_sweep:
@@ -232,11 +245,12 @@ class Store:
             writer = intake.Writer(index=self.tables.address, streams=share(streams))
             append.cut(writer.address)
 
-    def close_abandoned(self) -> None:
-        """Cut the episodes of writers that are gone.
+    def abandon(self, streams: Array) -> None:
+        """The garbage collector may run in the middle of any operation, so this only lists them."""
+        self.abandoned.append(streams)
 
-        The garbage collector may run in the middle of any operation, so it only lists them.
-        """
+    def close_abandoned(self) -> None:
+        """Cut the episodes of writers that are gone."""
         while self.abandoned:
             streams = self.abandoned.popleft()
             self.cut(streams)

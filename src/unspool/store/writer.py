@@ -39,7 +39,7 @@ class Writer(Closing):
         self._num_envs, self._autoreset, self._stacked = num_envs, autoreset, stacked
         self._store, self._lock = store, store.lock
         self._streams = store.take_streams(num_envs or 1)
-        self._release = weakref.finalize(self, store.abandoned.append, self._streams)
+        self._release = weakref.finalize(self, store.abandon, self._streams)
         self._next_step = autoreset == "next_step"
         self._keeper = None
         if keep_info:

@@ -62,6 +62,19 @@ def bytes_at(typing: Any, address: Any, count: Any) -> Any:
 
 
 @intrinsic
+def part(typing: Any, items: Any, start: Any, count: Any) -> Any:
+    """`part(items, start, count)`: a span of some of a span's items."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        size = ctypes.sizeof(c_type(items.item))
+        return make_span(
+            builder, locate(context, builder, args[0], args[1], args[2], size), args[2]
+        )
+
+    return items(items, types.int64, types.int64), generate
+
+
+@intrinsic
 def records(typing: Any, cls: Any, array: Any) -> Any:
     """`records(cls, array)`: the rows of a contiguous array, each as a struct of that class."""
 
