@@ -1,7 +1,7 @@
 """Stable-Baselines3's algorithms on their own buffers and on unspool's: returns and seconds.
 
 Each run has a process of its own and one thread. Seconds are of processor time, and include making
-the model. Settings are near those of SB3's RL Zoo.
+the model and loading unspool's kernels, but no imports. Settings are near those of SB3's RL Zoo.
 """
 
 import argparse
@@ -25,8 +25,8 @@ RUNS = {
     }),
     "SAC": ("SAC", "Pendulum-v1", 1, 10_000, PENDULUM),
     "TD3": ("TD3", "Pendulum-v1", 1, 20_000, PENDULUM | {"gamma": 0.98, "learning_starts": 2_000}),
-    "SAC+HER": ("SAC", "bits", 1, 6_000, PENDULUM | {"gamma": 0.95, "buffer_size": 100_000}),
-    "PPO": ("PPO", "CartPole-v1", 8, 60_000, PPO | {"n_steps": 32, "n_epochs": 20}),
+    "SAC+HER": ("SAC", "bits", 1, 10_000, PENDULUM | {"gamma": 0.95, "buffer_size": 100_000}),
+    "PPO": ("PPO", "CartPole-v1", 8, 100_000, PPO | {"n_steps": 32, "n_epochs": 20}),
     "RecurrentPPO": ("RecurrentPPO", "hidden", 8, 60_000, PPO | {
         "n_steps": 32, "n_epochs": 10, "policy_kwargs": {"lstm_hidden_size": 64, "net_arch": [64]},
     }),
@@ -59,6 +59,8 @@ def train(name, ours, seed):
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.noise import NormalActionNoise
 
+    import unspool.sb3.contrib
+
     torch.set_num_threads(1)
     torch.optim.Adam([torch.zeros(1)])  # which imports much
     kind, env_name, count, steps, options = RUNS[name]
@@ -72,8 +74,6 @@ def train(name, ours, seed):
     env = make_vec_env(partial(make_env, env_name), count, seed)
     start = time.process_time()
     if ours:
-        import unspool.sb3.contrib
-
         if name == "RecurrentPPO":
             algorithm = unspool.sb3.contrib.RecurrentPPO
         elif name == "PPO":

@@ -2,8 +2,10 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -83,3 +85,29 @@ def contents(source):
     names = [*source.schema, "id"]
     episodes = [plain(source.episode(i, names)) for i in range(len(source.lengths))]
     return len(source), dict(source.schema), source.stacked, source.ends.tolist(), episodes
+
+
+def launch(count, *arguments, timeout=240):
+    """Run a program on ranks as `torchrun` does, but with every socket on 127.0.0.1.
+
+    Returns each one's exit code, output and errors.
+    """
+    from torch.distributed import TCPStore
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = TCPStore("127.0.0.1", port, None, True, master_listen_fd=listener.detach())
+    env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port)}
+    env |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    env |= {"WORLD_SIZE": str(count), "OMP_NUM_THREADS": "1"}
+
+    def run(rank):
+        own = env | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(
+            command, env=own, cwd=ROOT, capture_output=True, text=True, timeout=timeout
+        )
+        return done.returncode, done.stdout, done.stderr
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, range(count)))

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import writers
-from helpers import ROOT, python, run_page
+from helpers import ROOT, launch, python, run_page
 
 from unspool.kernels.jit import generic_kernel
 from unspool.kernels.memory import copy, span
@@ -48,6 +48,8 @@ def test_import_loads_no_integration():
         "zarr",
         "PIL",
         "tqdm",
+        "stable_baselines3",
+        "tensordict",
     } & set(loaded)
 
 
@@ -109,6 +111,27 @@ def test_record_adds_to_its_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     outputs = [python("examples/record.py", tmp_path, "--episodes", 1) for _ in range(2)]
     assert "in 2 episodes" in outputs[1]
+
+
+def test_jax_dqn_starts_to_learn_and_compiles_once():
+    output = python("examples/jax_dqn.py", "--steps", 30_000)
+    assert max(map(float, re.findall(r"mean return ([\d.]+)", output))) > 60
+    assert "compiled 1 time" in output
+
+
+def test_actors_start_to_learn_and_outlive_a_kill():
+    output = python("examples/actors.py", "--updates", 3_000)
+    assert max(map(float, re.findall(r"mean return ([\d.]+)", output))) > 60
+    assert re.search(r"killed an actor.* [1-9] cut", output)
+
+
+def test_distributed_ppo_starts_to_learn_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_BOUNDSCHECK", "0")
+    for updates in 15, 20:
+        results = launch(2, "examples/distributed_ppo.py", "--updates", updates, "--save", tmp_path)
+        assert [code for code, _, _ in results] == [0, 0], results
+    assert re.findall(r"update +(\d+)", results[0][1]) == ["20"]
+    assert float(re.findall(r"mean return ([\d.]+)", results[0][1])[0]) > 60
 
 
 def test_benchmarks_run():

@@ -203,5 +203,5 @@ def test_the_wrong_wrapper_or_store_is_named():
         RecordParallel(Race(), us.Rollout())
     with pytest.raises(us.InputTypeError, match="RecordParallel"):
         RecordTurns(Walk(), us.Rollout())
-    with pytest.raises(us.InputTypeError, match="store must be a Buffer or a Rollout"):
+    with pytest.raises(us.InputTypeError, match="store must be a Buffer, Rollout or Handle"):
         RecordTurns(Race(), us.Rollout().agent_writer())

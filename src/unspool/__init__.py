@@ -24,6 +24,7 @@ from .learn.collate import collate, uncollate
 from .learn.concatenate import Concatenate
 from .learn.masking import masked_mean
 from .learn.normalizer import Normalizer
+from .learn.padding import pad_to
 from .learn.support import Support
 from .parallel.actors import Actors
 from .parallel.handle import Handle
@@ -90,6 +91,7 @@ __all__ = [
     "collate",
     "gae",
     "masked_mean",
+    "pad_to",
     "restore",
     "save",
     "stats",

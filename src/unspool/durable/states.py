@@ -170,15 +170,17 @@ class Restoration:
         with self._reading():
             self._plan(name, value, self._body["objects"][name])
 
-    def carry_out(self) -> None:
+    def read(self) -> None:
         loads = [loaded for _, loaded in self._loads.values()]
         for loaded in loads:
             loaded.check_fit()
         with self._reading():
             for loaded in loads:
                 loaded.read()
+
+    def carry_out(self) -> None:
         with uninterrupted():
-            for change in (*(loaded.install for loaded in loads), *self._changes):
+            for change in (*(x.install for _, x in self._loads.values()), *self._changes):
                 change()
             for store in self._loads:
                 store.cut_open()

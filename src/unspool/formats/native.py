@@ -31,6 +31,9 @@ def read(request: Request) -> Layout:
     if kind == "recording":
         request.check_split(())
         return layout_of(request, recorded(folder, manifest.parts(folder, body)), body or {})
+    if body and "ranks" in body:
+        others = f"the shards of the other ranks, in {folder / 'rank-1'} and so on, open apart"
+        request.refuse_damaged(DataError(f"{folder} was saved by {body['ranks']} ranks; {others}"))
     with reading(folder / manifest.NAME):
         stores = (body or {"stores": []})["stores"]
         names = [str(store["name"]) for store in stores]

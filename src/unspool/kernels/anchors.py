@@ -73,6 +73,17 @@ def anchor_ranges(address: int, rule_address: int, slots: Ints, starts: Ints, co
 
 
 @kernel
+def count_anchors(address: int, rule_address: int, by_episode: bool) -> int:
+    """How many there are in the whole index, or how many episodes have any. It heeds no filter."""
+    index, rule, total = at(Index, address), at(Rule, rule_address), 0
+    for slot in range(len(index.episodes)):
+        episode = index.episodes[slot]
+        count = greater(anchors_stop(episode, rule) - anchors_start(index, episode, rule), 0)
+        total += (lesser(count, 1) if by_episode else count) if episode.serial else 0
+    return total
+
+
+@kernel
 def rows_of_ids(address: int, ids: Ints, rule_address: int) -> int:
     """Replace each of `ids` [N] by its row, or by NONE if it is -1 or evicted.
 

@@ -27,6 +27,7 @@ class Tree(Struct):
     eps: float
     ceiling: float  # the highest priority allowed
     largest: float  # priority so far
+    least: float  # mass in the last batch
     seen: int  # journal entries; NONE before the first look
     nodes: Span[int]  # scratch
     offsets: Span[float]  # scratch
@@ -119,6 +120,28 @@ def catch_up(address: int) -> None:
     tree.seen = index.journalled
 
 
+@kernel
+def live_mass(address: int, since: int) -> float:
+    """The mass of all anchors, after clearing the leaves that ids from `since` on have evicted."""
+    tree = at(Tree, address)
+    index, rule, count = at(Index, tree.index), tree.rule, variable(0)
+    head = index.base + index.issued
+    start = greater(since, head - index.capacity) if since >= index.base else head - index.capacity
+    for place in range(start - index.base, index.issued):
+        row = place % index.capacity
+        if tree.sums[tree.leaves + row] > 0 and not is_anchor(index, row, rule):
+            count = renew(tree, row, 0.0, count)
+    for slot in range(len(index.episodes) if rule.history or index.history else 0):
+        episode = index.episodes[slot]  # its oldest steps may have lost their earlier frames
+        if episode.serial and episode.first and episode.last_run != NONE:
+            stop = lesser(anchors_start(index, episode, rule), episode.length)
+            for step in range(index.runs[episode.first_run].step, stop):
+                count = renew(tree, seek(index, episode.first_run, step), 0.0, count)
+    if count:
+        repair(tree, count)
+    return sum_of_eight(tree.sums, variable(0))
+
+
 @helper
 def descend(tree: Tree, count: int) -> None:
     """Turn `count` offsets into the total mass into the leaves where they lie."""
@@ -178,6 +201,7 @@ def weigh(address: int, rows: Ints, beta: float, weights: NDArray[np.float32]) -
     sums, leaves, least = tree.sums, tree.leaves, np.inf
     for i in range(len(out)):
         least = sums[leaves + anchors[i]] if sums[leaves + anchors[i]] < least else least
+    tree.least = least
     for i in range(len(out)):
         ratio = least / sums[leaves + anchors[i]]
         out[i] = np.float32(ratio) ** np.float32(beta) if ratio > 1e-30 else ratio**beta

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from .. import checks
 from ..checks import Array
 from ..errors import InputError
+from ..group import ALONE, Group, checked_group, moments
 from ..kernels.advantages import cut_at_horizon, estimate32, estimate64
 from ..schema import conform
 
@@ -30,6 +31,7 @@ def gae(
     through_termination: bool = False,
     mask: ArrayLike | None = None,
     normalize: bool = False,
+    ranks: Group | None = None,
 ) -> tuple[Array, Array]:
     """The advantages and returns of time-major arrays of one shape, [T] or [T, N, ...].
 
@@ -40,10 +42,10 @@ def gae(
     `next_value` is that of the true successor: at a truncation, of the final observation.
     `horizon` also ends the trace every so many steps. `through_termination` bootstraps there too.
     Rows where `mask` is false, such as autoreset fillers, are ends that give 0. `normalize` scales
-    the advantages of the other rows to mean 0 and deviation 1. Results are float32, unless `value`
-    is float64.
+    the advantages of the other rows to mean 0 and deviation 1, over all `ranks` if those are given.
+    Results are float32, unless `value` is float64.
     """
-    if horizon is mask is None and through_termination is normalize is False:
+    if horizon is mask is None and ranks is None and through_termination is normalize is False:
         arrays: Any = reward, value, next_value, terminated, truncated
         usual = type(gamma) is type(lam) is float and 0 <= gamma <= 1 and 0 <= lam <= 1
         if usual and _ready(*arrays):
@@ -51,6 +53,28 @@ def gae(
             if not estimate32(reward, value, next_value, terminated, truncated, gamma, lam, out):
                 return out[0], out[1]
 
+    group = normalizing_group(ranks, normalize)
+    with group._together("gae"):
+        signals, flags = (reward, value, next_value), (terminated, truncated, mask)
+        advantage, returns, real = _estimate(
+            signals, flags, gamma, lam, horizon, through_termination
+        )
+        if normalize:
+            _normalize(advantage, real, group)
+        return advantage, returns
+
+
+def normalizing_group(ranks: Any, normalize: Any) -> Group:
+    """Ranks hear of each other only to normalise."""
+    group = checked_group(ranks)
+    return group if checks.flag("normalize", normalize) else ALONE
+
+
+def _estimate(
+    signals: Any, flags: Any, gamma: Any, lam: Any, horizon: Any, through_termination: Any
+) -> tuple[Array, Array, Array | None]:
+    """Advantages, returns and the mask, from input of any kind."""
+    (reward, value, next_value), (terminated, truncated, mask) = signals, flags
     rates = checks.real("gamma", gamma, 0, 1), checks.real("lam", lam, 0, 1)
     values = checks.as_array("value", value)
     if (shape := values.shape) == ():
@@ -84,9 +108,7 @@ def gae(
         for name, array in zip(_NAMES, floats, strict=True):
             checks.finite(name, array.reshape(shape))
         raise InputError(f"the advantages overflow {dtype}; scale the rewards and values down")
-    if checks.flag("normalize", normalize):
-        _normalize(advantage, real)
-    return advantage.reshape(shape), returns.reshape(shape)
+    return advantage.reshape(shape), returns.reshape(shape), real
 
 
 def _ready(reward: Any, value: Any, next_value: Any, terminated: Any, truncated: Any) -> bool:
@@ -105,10 +127,12 @@ def _ready(reward: Any, value: Any, next_value: Any, terminated: Any, truncated:
     )
 
 
-def _normalize(advantage: Array, real: Array | None) -> None:
+def _normalize(advantage: Array, real: Array | None, group: Group) -> None:
     """In place, scale the real entries to mean 0 and standard deviation 1."""
-    centred = (advantage.ravel() if real is None else advantage[real]).astype(FLOAT64)
-    if len(centred):
-        centred -= centred.mean()
-        centred /= math.sqrt(np.square(centred).mean()) + EPSILON
-        advantage.ravel()[slice(None) if real is None else real.ravel()] = centred
+    flat, where = advantage.ravel(), slice(None) if real is None else real.ravel()
+    values = flat[where].astype(FLOAT64)
+    own = moments(values)
+    _, mean, variance = group._pool("gae", own) if group.size > 1 else own
+    values -= mean
+    values /= math.sqrt(variance) + EPSILON
+    flat[where] = values

@@ -3,11 +3,13 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..checks import Array
+from ..group import ALONE, Group, moments
 from ..limits import memory_bytes, require_memory
 
 Summary = dict[str, Any]
@@ -24,6 +26,7 @@ def summarise(
     most: int,
     shape: tuple[int, ...],
     shares: Sequence[float],
+    group: Group = ALONE,
 ) -> Summary:
     """Of up to `most` rows that come as pieces [n, *shape]. NaN is left out.
 
@@ -32,6 +35,7 @@ def summarise(
     require_memory(24 * most, f"exact quantiles of {most:,} values", "take `every=` so many steps")
     width = math.prod(shape)
     together, count = max(memory_bytes() // 8 // (8 * most + 1), 1), 0
+    together = int(group._gather("stats", together).min())
     table = np.empty((4 + len(shares), width))
     for low in range(0, max(width, 1), together):
         values, count = np.empty((min(together, width - low), most)), 0
@@ -39,22 +43,55 @@ def summarise(
             flat = piece.reshape(len(piece), width)[:, low : low + together]
             values[:, count : count + len(piece)] = flat.T
             count += len(piece)
-        for place, dimension in enumerate(values[:, :count], low):
-            table[:, place] = _described(dimension, shares)
-    return _named(table.reshape(len(table), *shape), count, shares)
+        values[:, :count].sort()  # NaN goes last
+        dimensions = [x[: x.searchsorted(np.inf, "right")] for x in values[:, :count]]
+        if dimensions:
+            with warnings.catch_warnings(action="ignore"):  # infinities give NaN
+                table[:, low : low + together] = _described(dimensions, shares, group)
+    return _named(table.reshape(len(table), *shape), total(count, group), shares)
 
 
-def _described(values: Array, shares: Sequence[float]) -> list[float]:
-    values.sort()  # NaN goes last
-    if not len(values := values[: values.searchsorted(np.inf, "right")]):
-        return [math.nan] * (4 + len(shares))
-    with warnings.catch_warnings(action="ignore"):  # infinities give NaN
-        between = _quantiles(values.__getitem__, len(values), shares)
-        return [values.mean(), values.std(), values[0], values[-1], *between]
+def total(count: int, group: Group) -> int:
+    return int(group._gather("stats", count, np.int64).sum())
+
+
+def _described(dimensions: list[Array], shares: Sequence[float], group: Group) -> Array:
+    """[4 + Q, D], of the sorted values of D dimensions."""
+    counts, means, variances = group._pool("stats", np.transpose([*map(moments, dimensions)]))
+    ranked = partial(_ranked, dimensions, group)
+    quantiles = _quantiles(ranked, np.maximum(counts, 1)[:, None], [0, 1, *shares])
+    return np.where(counts > 0, [means, np.sqrt(variances), *quantiles.T], np.nan)
+
+
+def _ranked(dimensions: list[Array], group: Group, places: Array) -> Array:
+    """The values at `places` [D, K] in the order of all ranks' values.
+
+    Floats of one sign are in the order of their bits, so halving those finds any in 64 turns.
+    """
+    if group.size == 1:
+        pairs = zip(dimensions, places, strict=True)
+        return np.array([x[own] if len(x) else np.zeros(len(own)) for x, own in pairs])
+
+    def floats(keys: Array) -> Array:
+        return np.copysign(np.abs(keys).view(np.float64), keys)
+
+    high = np.full(places.shape, np.inf).view(np.int64)
+    low = -high
+    while (low < high).any():
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        up_to = [
+            x.searchsorted(y, "right") for x, y in zip(dimensions, floats(middle), strict=True)
+        ]
+        is_enough = (group._gather("stats", up_to, np.int64).sum(0) > places) | (low == high)
+        low, high = np.where(is_enough, low, middle + 1), np.where(is_enough, middle, high)
+    return floats(low)
 
 
 def summarise_frames(
-    pieces: Iterable[Array], channels: tuple[int, ...], shares: Sequence[float]
+    pieces: Iterable[Array],
+    channels: tuple[int, ...],
+    shares: Sequence[float],
+    group: Group = ALONE,
 ) -> Summary:
     """Of uint8 frames [n, H, W, *channels], by channel, on a scale from 0 to 1."""
     counts, frames = np.zeros((math.prod(channels), WHITE + 1), np.int64), 0
@@ -62,6 +99,7 @@ def summarise_frames(
         frames += len(piece)
         for channel, values in zip(counts, piece.reshape(-1, len(counts)).T, strict=True):
             channel += np.bincount(values, minlength=WHITE + 1)
+    counts, frames = group._gather("stats", counts, np.int64).sum(0), total(frames, group)
     rows = [_of_histogram(channel, shares) for channel in counts]
     return _named(np.array(rows).T.reshape(-1, *channels), frames, shares) | {"unit": WHITE}
 
@@ -76,7 +114,7 @@ def _of_histogram(counts: Array, shares: Sequence[float]) -> list[float]:
     return [mean, std, *ranked]
 
 
-def _quantiles(ranked: Callable[[Array], Array], count: int, shares: Sequence[float]) -> Array:
+def _quantiles(ranked: Callable[[Array], Array], count: Any, shares: Sequence[float]) -> Array:
     """Linear between neighbouring ranks, as in `numpy.quantile`."""
     places = np.array(shares, float) * (count - 1)
     low, high = (ranked(rounded(places).astype(np.int64)) for rounded in (np.floor, np.ceil))

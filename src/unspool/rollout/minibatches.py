@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from ..errors import InputError
+from ..group import Group
 from ..kernels.index import NONE, Ints
 from ..kernels.minibatches import Pieces, deal, shuffle
 from ..limits import require_memory
@@ -22,7 +23,7 @@ from .store import GrowingStore, Steps
 class Minibatches:
     """An iterator of `epochs * count` minibatches. Get one from `Rollout.minibatches`."""
 
-    def __init__(self, source: Source, store: GrowingStore, plan: Plan) -> None:
+    def __init__(self, source: Source, store: GrowingStore, plan: Plan, group: Group) -> None:
         steps, key = store.steps(), reader_key(store, plan)
         self._reader = source._remember(key, partial(Reader, store, plan))
         self._store, self._plan, self._moves = store, plan, store.moves
@@ -40,6 +41,10 @@ class Minibatches:
             width, rows = plan.length or parts.item(0, 1), -(-units // plan.parts)
             remedy = 'use more minibatches, or by="sequences" with a lower `length`'
             require_memory(rows * width * self._reader.cell_bytes, "a padded minibatch", remedy)
+        self._steps: float = len(self._rows)  # of a rank, on average
+        if group.size > 1:
+            group._require_same("minibatches", "count and epochs", [plan.parts, plan.epochs])
+            self._steps = group._gather("minibatches", self._steps).mean()
         draws = range(store.clears << 31, (store.clears << 31) + plan.epochs)
         self._shares = (_deal_steps if plan.by == "steps" else _deal_pieces)(plan, parts, draws)
 
@@ -67,7 +72,7 @@ class Minibatches:
                 batch = self._reader.pieces(self._rows, share, steps, width, plan.time_major)
         if plan.packing:
             batch["packing"] = packing(batch["id"] != NONE, batch["first"], plan.time_major)
-        batch["weight"] = np.array(steps * plan.parts / len(self._rows), np.float32)
+        batch["weight"] = np.array(steps * plan.parts / self._steps, np.float32)
         return batch
 
 

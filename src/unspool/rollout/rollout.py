@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import checks, nested
+from ..group import Group, checked_group
 from ..kernels.index import OPEN
+from ..learn.advantages import normalizing_group
 from ..limits import format_bytes
 from ..sample.builder import Batch
 from ..store.writable import Writable, checked_options
@@ -106,6 +108,7 @@ class Rollout(Writable):
         reward: str = "reward",
         value: str = "value",
         into: tuple[str, str] | None = None,
+        ranks: Group | None = None,
     ) -> None:
         """Derive `advantage` and `return` from each step's `reward` and `value`, as `gae` does.
 
@@ -118,8 +121,9 @@ class Rollout(Writable):
         """
         through = checks.flag("through_termination", through_termination)
         options = {"gamma": gamma, "lam": lam, "horizon": horizon, "normalize": normalize}
-        with self._store.lock:
-            self._estimate(reward, value, into, bootstrap, through, **options)
+        with normalizing_group(ranks, normalize)._together("gae"), self._store.lock:
+            checks.real("gamma", gamma, 0, 1), checks.real("lam", lam, 0, 1)  # before `bootstrap`
+            self._estimate(reward, value, into, bootstrap, through, ranks=ranks, **options)
 
     def minibatches(
         self,
@@ -134,6 +138,7 @@ class Rollout(Writable):
         pad: Any = 0,
         time_major: bool = False,
         packing: bool = False,
+        ranks: Group | None = None,
     ) -> Minibatches:
         """Exactly `count` minibatches per epoch, which hold each step once between them.
 
@@ -146,11 +151,14 @@ class Rollout(Writable):
         steps over the mean number. With a time axis it has `first` [B, T], true at an episode's
         step 0, and `mask[field]` [B, T]. Padding is `pad`: one value, or a map by field. Fields
         in `state` are [B, ...], from each row's first step. `time_major` gives [T, B, ...], and
-        `packing` adds indices for torch's packed sequences.
+        `packing` adds indices for torch's packed sequences. With `ranks`, the mean number is that
+        of all their minibatches.
         """
-        plan = make_plan(count, epochs, by, length, state, seed, fields, pad, time_major, packing)
-        with self._store.lock:
-            return Minibatches(self, self._store, plan)
+        with (group := checked_group(ranks))._together("minibatches"), self._store.lock:
+            plan = make_plan(
+                count, epochs, by, length, state, seed, fields, pad, time_major, packing
+            )
+            return Minibatches(self, self._store, plan, group)
 
     def _details(self) -> list[str]:
         return [f"{self.observations:,} observations; memory {format_bytes(self.nbytes)}"]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from .. import checks
 from ..checks import Array
 from ..errors import EmptyError, RangeError
-from ..kernels.anchors import NEVER, Rule, anchor_ranges
+from ..kernels.anchors import NEVER, Rule, anchor_ranges, count_anchors
 from ..kernels.chunks import Filter, passes
 from ..kernels.draw import Uniform, pick_by_episode, pick_ranked, pick_uniform
 from ..kernels.index import NONE, Ints
@@ -76,6 +76,13 @@ class Anchors:
 
     def pick_from_list(self, seed: int, draw: int, rows: Ints) -> None:
         pick_ranked(self._tables.address, *self.ranges(), seed, draw, rows)
+
+    def count(self) -> int:
+        """How many equally likely things a draw chooses among: anchors, or episodes."""
+        if self.source._chosen is None and not self.rule.filter:
+            return count_anchors(self._tables.address, self.rule.address, self._by_episode)
+        ranges = self.ranges()
+        return len(ranges.groups) - 1 if self._by_episode else int(ranges.totals[-1])
 
     def rows(self) -> Ints:
         """The row of every anchor, in episode order."""

@@ -13,7 +13,9 @@ from .. import checks
 from ..dataset.pool import Pool
 from ..kernels.index import Ints
 from ..limits import require_memory
+from ..ragged import offsets_of
 from .builder import Batch
+from .turns import Turns, evened
 
 # Orders ids [N] at random. Batch i is then those from `bounds[i]` to `bounds[i + 1]`.
 Deal = Callable[[Ints, np.random.Generator], Sequence[int]]
@@ -158,42 +160,53 @@ class Epoch:
     ) -> None:
         self._batcher, self._key = batcher, key_of(batcher.seed, number)
         self._ids = batcher._anchor_ids()
-        self._bounds = deal(self._ids, np.random.default_rng(self._key))
+        self._bounds: Any = deal(self._ids, np.random.default_rng(self._key))
+        self._memory, self._turns = memory, Turns()
         self.number = number
         self.position = checks.integer("start", start, 0, len(self))
-        self._memory, self._workers = memory, 1
         self._pools: Pools | None = None
 
     def __len__(self) -> int:
-        return len(self._bounds) - 1
+        return (len(self._bounds) - 1) // self._turns.ranks
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Batch:
         while self.position < len(self):
-            place = self._pooled_place(self._memory) if self._memory else self.position
+            turns = self._turns
+            place = self._place(turns, self.position)
             ids = self._ids[self._bounds[place] : self._bounds[place + 1]]
-            batch = self._batcher._batch_of_ids(ids, self._key, self.position, self._pools or {})
-            self.position += self._workers
+            draw = (len(turns.earlier) << 40) + self.position * turns.ranks + turns.rank
+            batch = self._batcher._batch_of_ids(ids, self._key, draw, self._pools or {})
+            self.position += turns.workers
             if len(batch["id"]):
                 return batch
         self._pools = {}
         raise StopIteration
 
-    def _share(self, worker: int, workers: int) -> None:
-        """Give only one worker's batches, of those that are left. Call this before the first."""
-        self.position, self._workers = self.position + worker, workers
+    def _share(self, turns: Turns, drop_last: bool) -> None:
+        """Give only one rank's batches, of those that are left. Call this before the first."""
+        for ranks, used in (*turns.earlier, (turns.ranks, 0)):
+            self._turns, self._pools = turns._replace(ranks=ranks), None
+            if ranks == 1 and not used:
+                continue
+            bounds = np.minimum(self._bounds, len(self._ids))
+            self._bounds = bounds = bounds if drop_last else evened(bounds, ranks)
+            if used := checks.integer("the batches that were used", used, 0, len(self)):
+                left = np.ones(len(bounds) - 1, bool)
+                for rank in range(ranks):
+                    left[self._place(self._turns._replace(rank=rank), np.arange(used))] = False
+                self._ids = self._ids[: bounds[-1]][left.repeat(np.diff(bounds))]
+                self._bounds = offsets_of(np.diff(bounds)[left])
 
-    def _pooled_place(self, memory: int) -> int:
-        """Each worker takes a stretch of the order, so that it alone decodes those spans."""
-        workers = self._workers
-        if self._pools is None:
-            rng = np.random.default_rng([self._key, 1])
-            keys, self._pools = self._batcher._spread(self._ids, rng, memory // workers, workers)
+    def _place(self, turns: Turns, position: Any) -> Any:
+        if self._memory and self._pools is None:
+            rng, lanes = np.random.default_rng([self._key, 1]), turns.ranks * turns.workers
+            memory = self._memory // turns.workers
+            keys, self._pools = self._batcher._spread(self._ids, rng, memory, lanes)
             self._ids = self._ids[keys.argsort(kind="stable")]
-        (turn, worker), (turns, longer) = divmod(self.position, workers), divmod(len(self), workers)
-        return worker * turns + min(worker, longer) + turn
+        return turns.place(position, len(self), bool(self._memory))
 
 
 def checked_seed(seed: int | None) -> int:

@@ -90,7 +90,7 @@ class PriorityTree:
             before=share(np.zeros(8)),
             offsets=share(np.zeros(_WALKED_TOGETHER)),
         )
-        self._address = self._tree.address
+        self._address, self._swept = self._tree.address, NONE
         if anchors.source._chosen is not None:
             slots, serials = anchors.source._chosen
             chosen = np.zeros(len(self._tables.episodes), np.int64)
@@ -124,6 +124,27 @@ class PriorityTree:
         index, tree = self._index, self._tree
         rows = index.capacity if index.grows else min(index.issued, index.capacity)
         return Masses(self.sums[tree.leaves :][:rows], tree.largest, self._rule(), tree.seen)
+
+    def total(self) -> float:
+        """The mass of all anchors. `least` starts anew."""
+        self._catch_up()
+        since, self._swept = self._swept, self._index.base + self._index.issued
+        self._tree.least = np.inf
+        return kernels.live_mass(self._address, since)
+
+    @property
+    def least(self) -> float:
+        """The mass that the last batch's weights were scaled by."""
+        return self._tree.least
+
+    @property
+    def largest(self) -> float:
+        """The priority that new steps get."""
+        return self._tree.largest
+
+    @largest.setter
+    def largest(self, priority: float) -> None:
+        self._tree.largest = priority
 
     def _catch_up(self) -> None:
         if self._tree.seen != self._index.journalled:

@@ -103,7 +103,7 @@ class Sampler(Batcher):
             raise EmptyError("the source is empty; add steps before sampling")
         store.close_abandoned()
         if self._parts is None or self._parts[0] != store.layout:
-            build, tree = self._builder(), self._parts and self._parts[1][1]
+            build, tree = self._builder(), self._tree()
             if self._priority is not None:
                 tree = PriorityTree(
                     self._priority, build.anchors, tree.masses() if tree else self._restored
@@ -115,6 +115,17 @@ class Sampler(Batcher):
             self._ready = self._parts[1] if is_lasting else None
             self._largest_batch = memory_bytes() // _sample_bytes(build)
         return self._parts[1]
+
+    def _mass(self) -> float:
+        """How much of a whole this sampler's source is, beside other shards."""
+        with self._lock:
+            if self._is_empty():
+                return 0
+            build, tree = self._ready or self._prepare()
+            return tree.total() if tree else build.anchors.count()
+
+    def _tree(self) -> PriorityTree | None:
+        return self._parts[1][1] if self._parts else None
 
     def _masses(self) -> Masses | None:
         """The priorities, if any have been set."""
