@@ -27,6 +27,8 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/scaling.py
 	.venv-bench/bin/python benchmarks/checkpoints.py
 	.venv-bench/bin/python benchmarks/run.py $(ARGS)
+	.venv-bench/bin/python benchmarks/sb3_buffers.py
+	.venv-bench/bin/python benchmarks/actors.py
 
 clean:
 	rm -rf .venv-* .mypy_cache .pytest_cache .ruff_cache .hypothesis

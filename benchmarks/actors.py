@@ -1,17 +1,18 @@
 """Steps a second from actor processes into one buffer: unspool's, and TorchRL's shared one.
 
 Actors do nothing but write, from steps that they hold ready. The clock stops when the learner can
-sample the last one. TorchRL is timed with each step extended as it comes, and with steps gathered
-in arrays first, which is faster but holds them back and loses them in a crash.
+sample the last one. Both take one step of each environment in a call, or 64.
 """
 
 import argparse
+import itertools
+import logging
 import multiprocessing
 import time
 
 import numpy as np
 
-PREPARED, LENGTH = 16, 200
+PREPARED, LENGTH = 16, 256
 # Name: the shape of an observation, its dtype, frames in it, capacity, and steps per actor.
 KINDS = {
     "17 floats": ((17,), np.float32, None, 1_000_000, 400_000),
@@ -31,56 +32,48 @@ def prepared(kind, envs):
     return [(obs[t], action, reward, obs[(t + 1) % PREPARED]) for t in turn]
 
 
-def unspool_actor(handle, kind, envs):
+def unspool_actor(handle, kind, envs, steps):
     writer = handle.writer(num_envs=envs, autoreset="disabled", stacked=KINDS[kind][2])
-    return writer.add
+    return writer.add if steps == 1 else writer.extend
 
 
-def torchrl_actor(buffer, kind, envs, gathered):
+def torchrl_actor(buffer, kind, envs, steps):
     import torch
     from tensordict import TensorDict
 
-    torch.set_num_threads(1)
     names = "obs", "action", "reward", "next_obs", "terminated", "truncated"
-    if gathered == 1:
-        return lambda *step: buffer.extend(
-            TensorDict(dict(zip(names, map(torch.from_numpy, step), strict=True)), [envs])
-        )
-    step = *prepared(kind, envs)[0], *np.zeros((2, envs), bool)
-    arrays, held = [np.stack([leaf] * gathered) for leaf in step], 0
-    tensors = (torch.from_numpy(array).flatten(0, 1) for array in arrays)
-    block = TensorDict(dict(zip(names, tensors, strict=True)), [gathered * envs])
-    a, b, c, d, e, f = arrays
 
-    def add(*step):
-        nonlocal held
-        a[held], b[held], c[held], d[held], e[held], f[held] = step
-        if not (held := (held + 1) % gathered):
-            buffer.extend(block)
+    def extend(*leaves):
+        flat = leaves if steps == 1 else (x.reshape(-1, *x.shape[2:]) for x in leaves)
+        tensors = dict(zip(names, map(torch.from_numpy, flat), strict=True))
+        buffer.extend(TensorDict(tensors, [steps * envs]))
 
-    return add
+    return extend
 
 
-def act(make, target, kind, envs, options, orders, done):
-    add, steps = make(target, kind, envs, *options), prepared(kind, envs)
-    flags, t = np.zeros((LENGTH, envs), bool), 0
+def calls_of(kind, envs, steps):
+    """A cycle of the arguments of calls that each hold so many steps."""
+    cycle, flags = prepared(kind, envs), np.zeros((LENGTH, envs), bool)
     flags[-1] = True
-    flags = list(flags)
-    for calls in iter(orders.get, None):
-        for t in range(t, t + calls):  # noqa: B020
-            obs, action, reward, next_obs = steps[t % PREPARED]
-            add(obs, action, reward, next_obs, flags[t % LENGTH], flags[0])
-        t += 1
+    calls = [(*cycle[t % PREPARED], flags[t], flags[0]) for t in range(LENGTH)]
+    if steps == 1:
+        return calls
+    return [[np.stack(leaves) for leaves in zip(*calls[-steps:], strict=True)]]
+
+
+def act(make, target, case, orders, done):
+    write, calls = make(target, *case), itertools.cycle(calls_of(*case))
+    for count in iter(orders.get, None):
+        for call in itertools.islice(calls, count):
+            write(*call)
         done.put(None)
 
 
-def rate(make, target, kind, envs, options, calls, settle, args):
-    context = multiprocessing.get_context("fork")
+def rate(make, target, case, most_calls, settle, args):
+    (kind, envs, steps), context = case, multiprocessing.get_context("fork")
+    calls = min(KINDS[kind][-1] // envs // steps, most_calls)
     orders, done = [context.SimpleQueue() for _ in range(args.actors)], context.SimpleQueue()
-    processes = [
-        context.Process(target=act, args=(make, target, kind, envs, options, queue, done))
-        for queue in orders
-    ]
+    processes = [context.Process(target=act, args=(make, target, case, x, done)) for x in orders]
     for process in processes:
         process.start()
     seconds = []
@@ -95,31 +88,27 @@ def rate(make, target, kind, envs, options, calls, settle, args):
     for queue, process in zip(orders, processes, strict=True):
         queue.put(None)
         process.join()
-    return args.actors * calls * envs / min(seconds[1:])
+    return args.actors * calls * envs * steps / min(seconds[1:])
 
 
-def of_unspool(kind, envs, args):
+def of_unspool(case, args):
     import unspool as us
 
-    *_, capacity, steps = KINDS[kind]
-    with us.Actors(us.Buffer(capacity)) as actors:
-        return rate(unspool_actor, actors.handle, kind, envs, (), steps // envs, actors.flush, args)
+    with us.Actors(us.Buffer(KINDS[case[0]][-2])) as actors:
+        return rate(unspool_actor, actors.handle, case, 10**9, actors.flush, args)
 
 
-def of_torchrl(kind, envs, gathered, args):
+def of_torchrl(case, args):
     import torch
     from torchrl.data import LazyTensorStorage, ReplayBuffer
 
+    logging.getLogger("torchrl").setLevel(logging.WARNING)
     torch.set_num_threads(1)
-    *_, capacity, steps = KINDS[kind]
-    buffer = ReplayBuffer(storage=LazyTensorStorage(capacity))
-    add = torchrl_actor(buffer, kind, envs, 1)
-    while len(buffer) < capacity and len(buffer) < 64:
-        add(*prepared(kind, envs)[0], *np.zeros((2, envs), bool))
+    buffer = ReplayBuffer(storage=LazyTensorStorage(KINDS[case[0]][-2]))
+    torchrl_actor(buffer, *case)(*calls_of(*case)[0])
     buffer.storage._storage.share_memory_().zero_()
     buffer.share()
-    calls = min(steps // envs // gathered, 1_000) * gathered
-    return rate(torchrl_actor, buffer, kind, envs, (gathered,), calls, lambda: None, args)
+    return rate(torchrl_actor, buffer, case, 2_000, lambda: None, args)
 
 
 def main():
@@ -127,13 +116,11 @@ def main():
     parser.add_argument("--actors", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    print(f"{'steps/s':26}{'unspool':>12}{'TorchRL':>12}{'ratio':>7}{'gathered':>12}{'ratio':>7}")
-    for kind in KINDS:
-        for envs in (1, 16):
-            ours, stepwise = of_unspool(kind, envs, args), of_torchrl(kind, envs, 1, args)
-            best = max(of_torchrl(kind, envs, gathered, args) for gathered in (8, 32, 128))
-            ratios = f"{stepwise:12,.0f}{ours / stepwise:7.1f}{best:12,.0f}{ours / best:7.1f}"
-            print(f"{kind + f', {envs} envs':26}{ours:12,.0f}{ratios}", flush=True)
+    print(f"{'steps/s':16}{'envs':>5}{'a call':>7}{'unspool':>12}{'TorchRL':>12}{'ratio':>7}")
+    for kind, (envs, steps) in itertools.product(KINDS, ((1, 1), (16, 1), (1, 64), (16, 64))):
+        ours, theirs = (of((kind, envs, steps), args) for of in (of_unspool, of_torchrl))
+        rates = f"{ours:12,.0f}{theirs:12,.0f}{ours / theirs:7.1f}"
+        print(f"{kind:16}{envs:5}{steps:7}{rates}", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ the model and loading unspool's kernels, but no imports. Settings are near those
 """
 
 import argparse
+import inspect
 import json
 import subprocess
 import sys
@@ -50,8 +51,25 @@ def success(achieved, desired, info):
     return (achieved == desired).all(axis=1)
 
 
+def timed(buffer):
+    """A list whose one item sums the seconds in a buffer's methods."""
+    spent = [0.0]
+
+    def call(method, *args, **options):
+        start = time.perf_counter()
+        result = method(*args, **options)
+        result = list(result) if inspect.isgenerator(result) else result
+        spent[0] += time.perf_counter() - start
+        return result
+
+    for name in ("add", "sample", "get", "reset", "compute_returns_and_advantage"):
+        if hasattr(buffer, name):
+            setattr(buffer, name, partial(call, getattr(buffer, name)))
+    return spent
+
+
 def train(name, ours, seed):
-    """The mean return over the last half of training, that of the final policy, and the seconds."""
+    """Mean returns in the last half of training and at the end; seconds, all and the buffer's."""
     import sb3_contrib
     import stable_baselines3 as sb3
     import torch
@@ -83,14 +101,16 @@ def train(name, ours, seed):
             options["replay_buffer_kwargs"] = {"terminated": success}
         else:
             options["replay_buffer_class"] = unspool.sb3.ReplayBuffer
-    model = algorithm(policy, env, seed=seed, device="cpu", **options).learn(steps)
+    model = algorithm(policy, env, seed=seed, device="cpu", **options)
+    spent = timed(getattr(model, "replay_buffer", None) or model.rollout_buffer)
+    model.learn(steps)
     seconds = time.process_time() - start
     returns, lengths = (
         np.concatenate([x[len(x) // 2 :] for x in env.env_method(f"get_episode_{what}")])
         for what in ("rewards", "lengths")
     )
     final = evaluate_policy(model, make_vec_env(partial(make_env, env_name), 10, 1_000), 30)[0]
-    return float(np.average(returns, weights=lengths)), float(final), seconds
+    return float(np.average(returns, weights=lengths)), float(final), seconds, spent[0]
 
 
 def main():
@@ -108,11 +128,10 @@ def main():
                 command = [sys.executable, __file__, "--one", json.dumps([name, ours, seed])]
                 found.append(json.loads(subprocess.check_output(command)))
         for ours, found in results.items():
-            late, final, seconds = (
-                " ".join(f"{x:7.1f}" for x in row) for row in np.transpose(found)
-            )
-            side = "unspool" if ours else "SB3"
-            print(f"{name:13}{side:8} late {late}  final {final}  seconds {seconds}", flush=True)
+            titles = "late return", "final return", "seconds", "in the buffer"
+            for title, row in zip(titles, np.transpose(found), strict=True):
+                figures = " ".join(f"{x:7.1f}" for x in row)
+                print(f"{name:13}{'unspool' if ours else 'SB3':8}{title:14}{figures}", flush=True)
 
 
 if __name__ == "__main__":

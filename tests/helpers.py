@@ -99,7 +99,7 @@ def launch(count, *arguments, timeout=240):
     store = TCPStore("127.0.0.1", port, None, True, master_listen_fd=listener.detach())
     env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port)}
     env |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    env |= {"WORLD_SIZE": str(count), "OMP_NUM_THREADS": "1"}
+    env |= {"WORLD_SIZE": str(count), "OMP_NUM_THREADS": "1", "NCCL_SOCKET_IFNAME": "lo"}
 
     def run(rank):
         own = env | {"RANK": str(rank), "LOCAL_RANK": str(rank)}

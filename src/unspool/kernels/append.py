@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from .index import CUT, NONE, TERMINATED, TRUNCATED, Index, warm
+from .index import CUT, NONE, TERMINATED, TRUNCATED, Index, Ints, warm
 from .intake import (
+    BROKEN_STACK,
+    CUTS,
     NEXT_STEP,
     NO_ROOM,
     SAME_STEP,
@@ -20,12 +22,14 @@ from .jit import generic_kernel, helper, inline, kernel, stage
 from .memory import (
     Bytes,
     at,
+    bytes_at,
     call,
     copy,
     equal,
     greater,
     lesser,
     point_at,
+    span,
     variable,
 )
 from .ring import claim, close_episode, journal, open_episode, reserve, run_for
@@ -44,6 +48,23 @@ def offer(address: int, values: tuple[Any, ...]) -> int:
 def retry(address: int, settled: int) -> int:
     """`append` again, with the inputs as they were left."""
     return call(at(Writer, address).append, address, settled, 0, 0)
+
+
+@kernel
+def append_block(address: int, blocks: Ints, start: int, stop: int) -> int:
+    """`append` steps `start` to `stop` of checked arrays [T, ...], whose addresses are `blocks`.
+
+    Returns the first step that was not stored.
+    """
+    writer = at(Writer, address)
+    for step in range(start, stop):
+        for i in range(len(writer.inputs)):
+            entry = writer.inputs[i]
+            size = len(entry.staging)
+            entry.data, entry.given = bytes_at(span(blocks)[i] + step * size, size), entry.wanted
+        if call(writer.append, address, SUSPECT | CUTS | BROKEN_STACK, 0, 0) != STORED:
+            return step
+    return stop
 
 
 @kernel

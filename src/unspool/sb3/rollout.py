@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common import buffers
 from stable_baselines3.common.type_aliases import DictRolloutBufferSamples, RolloutBufferSamples
 
@@ -43,8 +44,10 @@ class RolloutBuffer(buffers.RolloutBuffer):
     def reset(self) -> None:
         """Observations and actions are written over, as fresh memory is slow to come by."""
         lead = self.buffer_size, self.n_envs
-        if not self._arrays or self.actions.shape[:2] != lead:
+        if not self._arrays or self._arrays["action"].shape[:2] != lead:
             self._allocate(lead)
+        arrays = list(self._arrays.values())
+        self.observations, self.actions = self._nested(arrays), arrays[self._observed]
         vars(self).update(
             zip(_PER_STEP, np.zeros((len(_PER_STEP), *lead), np.float32), strict=True)
         )
@@ -67,10 +70,19 @@ class RolloutBuffer(buffers.RolloutBuffer):
         require_memory(math.prod(lead) * self._step_bytes, "a rollout", "lower n_steps")
         names = list(schema)[: len(given)]
         self._arrays = {x: np.zeros(lead + schema[x].shape, schema[x].dtype) for x in names}
-        arrays = list(self._arrays.values())
-        self.observations, self.actions = self._nested(arrays), arrays[self._observed]
+        # Any dtype holds booleans, and float32 holds the number of any discrete action.
+        is_discrete = not isinstance(self.action_space, spaces.Box)
+        exact: Any = {
+            "action": [np.dtype(np.int64)] * is_discrete,
+            "episode_start": [np.dtype(bool)],
+        }
         self._checks = [
-            (name, f"add: {name!r}", (self.n_envs, *field.shape), field.dtype)
+            (
+                name,
+                f"add: {name!r}",
+                (self.n_envs, *field.shape),
+                [field.dtype, *exact.get(name, ())],
+            )
             for name, field in schema.items()
         ]
 
@@ -95,16 +107,18 @@ class RolloutBuffer(buffers.RolloutBuffer):
         leaves = [obs[key] for key in self._keys] if self._keys else [obs]
         arrays = [*self._arrays.values(), self.rewards, self.episode_starts]
         arrays += self.values, self.log_probs
-        for (name, label, shape, dtype), value, array in zip(
+        for (name, label, shape, dtypes), value, array in zip(
             self._checks, (*leaves, *others), arrays, strict=True
         ):
-            if checks.is_tensor(value):
-                value = value.numpy(force=True)
-            value = checks.as_array(label, value)
+            if type(value) is not np.ndarray:
+                is_tensor = checks.is_tensor(value)
+                value = checks.as_array(label, value.numpy(force=True) if is_tensor else value)
             if value.shape != shape and _is_alike(name, value.shape, shape):
                 value = value.reshape(shape)
-            array[self.pos] = value = conform(label, value, shape, dtype)
+            if value.shape != shape or value.dtype not in dtypes:
+                value = conform(label, value, shape, dtypes[0])
             self._schema.check_values(name, value, label)
+            array[self.pos] = value
         self.pos += 1
         self.full = self.pos == self.buffer_size
 

@@ -4,6 +4,7 @@ The kernel takes plain arrays and numbers as they are. Here is the slower route 
 else: it converts what it can, and words the errors.
 """
 
+import math
 import operator
 from typing import Any
 
@@ -38,9 +39,8 @@ class Inputs(Staging):
         self.flat_extras = tuple(self.stepped[2:]) if is_flat else None
         self.is_numeric = not any(self.coded)
         after = [f"next_{name}" for name in self.observed]
-        self._labels = [
-            f"add: {name!r}" for name in (*self.observed, *after, *self.stepped, *FLAGS)
-        ]
+        self._titles = [repr(name) for name in (*self.observed, *after, *self.stepped, *FLAGS)]
+        self._labels = [f"add: {title}" for title in self._titles]
         leaves = len(self.observed)
         self._kept = [np.zeros_like(staged) for staged in self.arrays[: 2 * leaves]]
         self._finals = self._kept[leaves:]
@@ -101,6 +101,34 @@ class Inputs(Staging):
         lead = staged.shape[: staged.ndim - len(self.fields[leaf].stored_shape)]
         earlier = self._kept[leaf] if leaf < len(self.observed) else None
         return self._store.checked(self.names[leaf], value, lead, label, earlier)
+
+    def block(self, values: tuple[Any, ...]) -> list[Array]:
+        """The leaves of T calls, each [T, ...], checked and contiguous."""
+        if not self.is_numeric:
+            raise InputError("extend takes only numbers; use `add` for text and ragged fields")
+        if not (lead := checks.as_array("extend: 'terminated'", values[-2]).shape[:1]):
+            raise InputError("extend needs a first axis of time; `add` takes one step")
+        arrays = []
+        for name, title, staged, value in zip(
+            self.names, self._titles, self.arrays, values, strict=True
+        ):
+            label = f"extend: {title}"
+            arrays.append(
+                np.ascontiguousarray(conform(label, value, lead + staged.shape, staged.dtype))
+            )
+            self._store.schema.check_values(name, arrays[-1], label)
+        return arrays
+
+    def unshifted(self, block: list[Array]) -> Array:
+        """[T, N]: where `next_obs` is not `obs` without its oldest frame and with a new one."""
+        leaves, lead = len(self.observed), (len(block[-1]), len(self.active), self.stacked or 1)
+        broken = np.zeros(lead[:2], bool)
+        for pair in zip(block[:leaves], block[leaves:], strict=False):
+            obs, after = (
+                x.view(np.uint8).reshape(*lead, x.nbytes // math.prod(lead)) for x in pair
+            )
+            broken |= (obs[:, :, 1:] != after[:, :, :-1]).any((2, 3))
+        return broken
 
     def check_values(self) -> None:
         for name, label, staged in zip(self.names, self._labels, self.arrays, strict=True):

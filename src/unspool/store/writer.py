@@ -1,16 +1,17 @@
 """Writing what `env.step` returns, one call at a time."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..checks import from_tensor, is_tensor
 from ..errors import InputError
 from ..kernels import intake as kernel
-from ..kernels.append import offer, retry
+from ..kernels.append import append_block, offer, retry
 from ..schema import infer
 from .closing import Closing
 from .environments import InfoKeeper
@@ -106,6 +107,42 @@ class Writer(Closing):
         self._previous = values
         return self._after() if self._after else None
 
+    def extend(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        **fields: Any,
+    ) -> None:
+        """Store T calls of `add` at once: every value has a first axis of T, and holds numbers."""
+        if self._keeper or self._autoreset == "same_step":
+            raise InputError(
+                "extend takes no `info`; give what you would keep of it as fields, and give final "
+                'observations in `next_obs`, with autoreset="disabled"'
+            )
+        call = obs, action, reward, next_obs, terminated, truncated, fields
+        with self._writing(call, "extend", 1) as inputs:
+            block = inputs.block(inputs.flatten(call))
+            if self._stacked and len(block[-1]):
+                self._check_stacks(inputs, block)
+            addresses = np.array([array.ctypes.data for array in block], np.int64)
+            self._previous, done, steps = tuple(inputs.arrays), 0, len(block[-1])
+            while (done := append_block(self._address, addresses, done, steps)) < steps:
+                inputs.make_room(len(self._streams))
+        return self._after() if self._after else None
+
+    def _check_stacks(self, inputs: Inputs, block: list[Any]) -> None:
+        broken = inputs.unshifted(block)
+        if self._next_step:  # a filler call goes from one episode to another
+            ended = (block[-2] | block[-1]).reshape(broken.shape)
+            broken &= ended | ~np.vstack([self._streams["resetting"], ended[:-1]])
+        if broken.any():
+            step, env = np.argwhere(broken)[0]
+            self._refuse_stack(f"extend: at step {step}, environment {env}")
+
     def cut(self) -> None:
         """End the open episodes here. Call it on a reset that may repeat the last observation."""
         self._give_up()
@@ -134,22 +171,30 @@ class Writer(Closing):
         )
         return f"Writer({options})"
 
-    def _add_first(self, call: Call, info: Any) -> None:
+    @contextmanager
+    def _writing(self, call: Call, where: str, axes: int) -> Iterator[Inputs]:
+        """Hold the lock for a call that may be the first. It has `axes` of time."""
         if not self._release.alive:
-            raise InputError("add: this writer is closed; get another from `writer()`")
+            raise InputError(f"{where}: this writer is closed; get another from `writer()`")
         store, step, stacked = self._store, fields_of(call), self._stacked
         batched = self._num_envs is not None
-        with store.writing(partial(infer, step, batched, bool(stacked), "add"), stacked):
-            store.schema.match(step, "add", store.schema)
-            inputs = self._inputs = Inputs(store, self._streams, batched, self._autoreset, stacked)
+        with store.writing(partial(infer, step, axes + batched, bool(stacked), where), stacked):
+            if self._inputs:
+                yield self._inputs
+                return
+            store.schema.match(step, where, store.schema)
+            inputs = Inputs(store, self._streams, batched, self._autoreset, stacked)
+            self._inputs, self._address = inputs, inputs.address
             try:
-                values = inputs.flatten(call)
-                self._address = inputs.address
-                self._settle(kernel.UNUSUAL, values, info)
+                yield inputs
             except BaseException:
                 self._inputs, self._patience = None, 1
                 raise
             self._extras = None if self._keeper else inputs.flat_extras
+
+    def _add_first(self, call: Call, info: Any) -> None:
+        with self._writing(call, "add", 0) as inputs:
+            self._settle(kernel.UNUSUAL, values := inputs.flatten(call), info)
             self._previous = values
 
     def _plain(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -182,13 +227,15 @@ class Writer(Closing):
                 inputs.refuse_overwritten(values, self._previous)
                 settled |= kernel.CUTS
             else:
-                raise InputError(
-                    f"add: environment {np.argmin(self._streams['shifted'])}'s next observation "
-                    "is not its `obs` without the oldest frame and with one new frame last; "
-                    f"stacked={self._stacked} needs frames on the first axis of an observation, "
-                    "and the right `autoreset` mode"
-                )
+                self._refuse_stack(f"add: environment {np.argmin(self._streams['shifted'])}")
             status = retry(self._address, settled)
+
+    def _refuse_stack(self, whose: str) -> NoReturn:
+        raise InputError(
+            f"{whose}'s next observation is not its `obs` without the oldest frame and with one "
+            f"new frame last; stacked={self._stacked} needs frames on the first axis of an "
+            "observation, and the right `autoreset` mode"
+        )
 
 
 def _is_plain(value: Any) -> bool:
