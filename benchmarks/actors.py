@@ -11,6 +11,7 @@ import multiprocessing
 import time
 
 import numpy as np
+from tables import ratio, table
 
 PREPARED, LENGTH = 16, 256
 # Name: the shape of an observation, its dtype, frames in it, capacity, and steps per actor.
@@ -111,16 +112,19 @@ def of_torchrl(case, args):
     return rate(torchrl_actor, buffer, case, 2_000, lambda: None, args)
 
 
+def rows(args):
+    for kind, (envs, steps) in itertools.product(KINDS, ((1, 1), (16, 1), (1, 64), (16, 64))):
+        ours, theirs = (of((kind, envs, steps), args) for of in (of_unspool, of_torchrl))
+        yield kind, envs, steps, ours, theirs, ratio(ours / theirs, 2)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--actors", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    print(f"{'steps/s':16}{'envs':>5}{'a call':>7}{'unspool':>12}{'TorchRL':>12}{'ratio':>7}")
-    for kind, (envs, steps) in itertools.product(KINDS, ((1, 1), (16, 1), (1, 64), (16, 64))):
-        ours, theirs = (of((kind, envs, steps), args) for of in (of_unspool, of_torchrl))
-        rates = f"{ours:12,.0f}{theirs:12,.0f}{ours / theirs:7.1f}"
-        print(f"{kind:16}{envs:5}{steps:7}{rates}", flush=True)
+    header = ["Steps a second", "Envs", "Steps a call", "unspool", "TorchRL", "Ratio (target: 2)"]
+    table(header, rows(args))
 
 
 if __name__ == "__main__":

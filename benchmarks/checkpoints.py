@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer as Sb3Buffer
 from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
+from tables import table
 from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, ReplayBuffer
 
@@ -154,12 +155,9 @@ def main():
                     shutil.rmtree(path)
                     os.sync()
             extra = [extra_megabytes(call, path) for call in (ours.save, ours.restore)]
-        print(f"{title}, {ours.rows:,} steps")
-        for store, found in times.items():
-            save, restore = np.min(found, 0)
-            print(f"  {type(store).__name__:8} save {save:.3f} s, restore {restore:.3f} s")
-        print(f"  a save after 1% of new data {min(later):.3f} s")
-        print(f"  extra memory: save {extra[0]:.0f} MB, restore {extra[1]:.0f} MB", flush=True)
+        rows = [[type(store).__name__, *np.min(found, 0)] for store, found in times.items()]
+        rows += [["after 1% of new data", min(later), ""], ["extra memory, MB", *map(round, extra)]]
+        table([f"Seconds for {title}", "Save", "Restore"], rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Windows from Minari and robomimic beside their usual readers, and opening 10,000 episodes.
 
-It needs the `dev` extra, and writes its datasets with the writers of the tests.
+It writes its datasets with the writers of the tests.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import h5py
 import minari
 import numpy as np
 from minari.serialization import serialize_space
+from tables import ratio, table
 
 import unspool as us
 
@@ -51,7 +52,7 @@ start = time.perf_counter()
 dataset = us.open(sys.argv[1])
 opened = time.perf_counter()
 us.Windows(dataset, {"action": range(50)}).sample(256)
-print(f"opens in {opened - start:.2f} s, first batch {time.perf_counter() - opened:.2f} s later")
+print(opened - start, time.perf_counter() - opened)
 """
 
 
@@ -114,6 +115,16 @@ def best(calls, rounds):
     return map(min, times)
 
 
+def openings(work, count):
+    episodes = writers.episodes_of([100] * count, camera=False)
+    for name, write in FORMATS.items():
+        if not (root := work / name).exists():
+            write(root, episodes)
+        command = [sys.executable, "-c", OPENING, root]
+        subprocess.check_output(command)  # which brings the files into the system's cache
+        yield name, *map(float, subprocess.check_output(command).split())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=10_000)
@@ -127,19 +138,16 @@ def main():
             "Minari, Arrow": partial(minari_reader, storage="arrow"),
             "robomimic": h5py_reader,
         }
+        rows = []
         for name, reader in peers.items():
             theirs = stacked(reader(root := Path(scratch, "windows", name), episodes), 200, 400)
             offsets = dict.fromkeys(("obs", "action"), range(WINDOW))
             ours = partial(us.Windows(us.open(root), offsets, full=True).sample, BATCH)
             peer, own = best([theirs, ours], args.rounds)
-            print(f"{name}: windows take {own:.0f} us against {peer:,.0f} ({peer / own:,.0f}x)")
-        episodes = writers.episodes_of([100] * args.episodes, camera=False)
-        for name, write in FORMATS.items():
-            if not (root := Path(args.work or scratch, name)).exists():
-                write(root, episodes)
-            command = [sys.executable, "-c", OPENING, root]
-            subprocess.check_output(command)  # which brings the files into the system's cache
-            print(f"{name}: {subprocess.check_output(command, text=True)}", end="", flush=True)
+            rows.append([name, own, peer, ratio(peer / own, 20)])
+        table(["Windows from", "unspool, µs", "Peer, µs", "Ratio (target: 20)"], rows)
+        header = [f"{args.episodes:,} episodes of", "Opening, s (target: 2)", "First batch, s"]
+        table(header, openings(Path(args.work or scratch), args.episodes))
 
 
 if __name__ == "__main__":

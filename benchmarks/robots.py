@@ -1,21 +1,18 @@
 """Samples per CPU-second from LeRobot datasets, beside the lerobot package.
 
-It needs lerobot with torchcodec, which conda-forge builds with its FFmpeg:
+It needs lerobot with torchcodec, whose environment the Makefile builds.
 
-    micromamba create -p ENV -c conda-forge python=3.12 pip "torchcodec=0.10.0=cpu*" \
-        "pytorch=2.10.*=cpu*" "torchvision=*=cpu*" "numpy<2.3"
-    ENV/bin/pip install "lerobot[dataset]==0.6.1" ".[datasets,torch]"
-    ENV/bin/python benchmarks/robots.py WORK --av1 FOLDER --h264 FOLDER
-
-The folders hold real videos, which are repeated into datasets of two cameras under WORK. Every
+The folders hold real videos, which are repeated into datasets of two cameras under `work`. Every
 sample has a state and 50 actions. Before any timing, both readers must give equal samples.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import shutil
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -24,6 +21,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
+from tables import ratio, table
 
 import unspool as us
 from unspool.torch import Samples
@@ -33,6 +31,13 @@ ACTIONS, JOINTS = 50, 14
 FRAMES = {1: 0, 33: range(0, 99, 3)}
 EPISODES = {"lowdim": 200, "av1": 24, "h264": 25}
 POOLS = {"av1": 2 * 10**9, "h264": 10**9}
+CODECS = {"av1": "AV1", "h264": "H.264"}
+TARGETS = {
+    ("av1", 1): (2, 2.2),
+    ("av1", 33): (1.1, 10),
+    ("h264", 1): (1.1, 30),
+    ("h264", 33): (1.5, 40),
+}
 MIXED = 32  # how many samples in a row are tested for distinct episodes
 
 
@@ -155,6 +160,35 @@ def distinct(episodes):
     return statistics.mean(len(set(group)) for group in groups.tolist())
 
 
+def rows(args):
+    def row(title, peer, ours, target, mixing=""):
+        return title, peer, ours, ratio(ours / peer, target), target, mixing
+
+    for name in ["lowdim", *(name for name in POOLS if getattr(args, name))]:
+        if not (root := args.work / name).exists():
+            videos = sorted(getattr(args, name).rglob("*.mp4")) if name in POOLS else []
+            with contextlib.redirect_stdout(sys.stderr):
+                build(root, videos, EPISODES[name])
+        if name == "lowdim":
+            peer, single, batched = independent(*readers(root, 0), (1, 256), args)
+            yield row("no cameras, one at a time", peer, single, 50)
+            yield row("no cameras, 256 at a time", peer, batched, 2_000)
+        for frames in FRAMES if name in POOLS else ():
+            theirs, windows = readers(root, frames, args.threads)
+            title, targets = f"{CODECS[name]}, {frames} frame(s)", TARGETS[name, frames]
+            peer, single = independent(theirs, windows, [1], args)
+            yield row(f"{title}, independent", peer, single, targets[0])
+            if not args.no_epochs:
+                speed, mixed, shuffled = epoch(windows, 32 if frames == 1 else 4, POOLS[name])
+                yield row(
+                    f"{title}, pooled epoch",
+                    peer,
+                    speed,
+                    targets[1],
+                    f"{mixed:.1f} of {shuffled:.1f}",
+                )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=lambda path: Path(path).resolve())
@@ -168,34 +202,8 @@ def main():
     os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(args.work / "cache")}
     torch.set_num_threads(1)  # as in a DataLoader's worker
 
-    for name in ["lowdim", *(name for name in POOLS if getattr(args, name))]:
-        if not (root := args.work / name).exists():
-            videos = sorted(getattr(args, name).rglob("*.mp4")) if name in POOLS else []
-            build(root, videos, EPISODES[name])
-        if name == "lowdim":
-            peer, single, batched = independent(*readers(root, 0), (1, 256), args)
-            print(
-                f"no cameras: lerobot {peer:,.0f};",
-                f"one at a time {single:,.0f} ({single / peer:,.0f}x);",
-                f"256 at a time {batched:,.0f} ({batched / peer:,.0f}x)",
-            )
-        for frames in FRAMES if name in POOLS else ():
-            theirs, windows = readers(root, frames, args.threads)
-            size = 32 if frames == 1 else 4
-            peer, single, batched = independent(theirs, windows, (1, size), args)
-            print(
-                f"{name}, {frames} frames: lerobot {peer:.1f}; one at a time {single:.1f}",
-                f"({single / peer:.2f}x); {size} at a time {batched:.1f} ({batched / peer:.2f}x)",
-                flush=True,
-            )
-            if not args.no_epochs:
-                speed, mixed, shuffled = epoch(windows, size, POOLS[name])
-                print(
-                    f"  over an epoch {speed:.1f} ({speed / peer:.1f}x);",
-                    f"episodes in {MIXED} samples",
-                    f"{mixed:.1f}, and {shuffled:.1f} if fully shuffled",
-                    flush=True,
-                )
+    header = ["Samples per CPU-second", "lerobot", "unspool", "Ratio", "Target", "Episodes in 32"]
+    table(header, rows(args))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ all of them; JAX may always use every core. All the atari buffers together need 
 import argparse
 from pathlib import Path
 
+from tables import ratio, table
 from timing import Peer
 from workloads import ATARI_CAPACITY, SIZES
 
@@ -27,6 +28,23 @@ TARGETS = {
     "collate": (6,),
     "ppo": (3,) * 3,
     "tick": (None, None),  # no peer has it
+}
+TITLES = {
+    "add": "add, {} env",
+    "uniform": "uniform, {}",
+    "nstep": "3-step, {}",
+    "per": "prioritized, {}, with the update",
+    "atari": "Atari stacks, {}",
+    "her": "hindsight, {}",
+    "train": "add {} env, draw 256",
+    "train_per": "the same by priority, {} env",
+    "gae": "advantages, {}",
+    "rec": "recurrent epoch, {} env",
+    "seq": "{} windows of 80",
+    "muzero": "{} MuZero unrolls",
+    "collate": "collate, {}",
+    "ppo": "PPO cycle, {}",
+    "tick": "tick of {} agents",
 }
 USUAL_WIDTH, OWN_WIDTH = 17, ("atari", "gae", "rec", "seq", "muzero", "collate")
 PEERS = sorted(path.stem.removeprefix("peer_") for path in Path(__file__).parent.glob("peer_*.py"))
@@ -48,29 +66,29 @@ def time_workload(workload, peers, rounds):
     return rows
 
 
-def show(workload, rows, everyone):
-    for size, target in zip(SIZES[workload], TARGETS[workload], strict=True):
-        timed = sorted((row for row in rows if row["size"] == size), key=lambda row: row["us"])
-        ours = next(row for row in timed if row["label"] == "unspool")
-        others = [row for row in timed if row["peer"] is not ours["peer"]]
-        line = f"{f'{workload} {size}':14}{ours['us']:10.2f}"
-        if others:
-            ratio = others[0]["us"] / ours["us"]
-            line += f"{others[0]['us']:10.2f}  {others[0]['label']:20}{ratio:6.1f}x{target:7}x"
-            line += "" if ratio >= target else "  missed"
-        print(line, flush=True)
-        for row in timed:
-            if row["peer"] is ours["peer"] and row is not ours:
-                ratio = f"{others[0]['us'] / row['us']:38.1f}x" if others else ""
-                print(f"{row['label'].replace('unspool', ' '):14}{row['us']:10.2f}{ratio}")
-        for row in others[1:] if everyone else ():
-            print(f"{'':24}{row['us']:10.2f}  {row['label']}")
-    if workload == "tick":
-        few, many = (row["us"] for row in rows)
-        print(f"  the larger costs {many / few:.0f} times the smaller (target: under 100)")
-    if workload == "atari":
-        sizes = sorted({(round(row["bytes"] / ATARI_CAPACITY), row["label"]) for row in rows})
-        print("  bytes per step:", ", ".join(f"{label} {size:,}" for size, label in sizes))
+def results(workloads, peers, args, sizes):
+    """For each case of ours: its title, microseconds, the peers' rows and the target.
+
+    `sizes` gets the bytes that an Atari step takes.
+    """
+    for workload in workloads:
+        rows = time_workload(workload, peers, args.rounds)
+        if workload == "atari":
+            sizes |= {row["label"]: round(row["bytes"] / ATARI_CAPACITY) for row in rows}
+        for size, target in zip(SIZES[workload], TARGETS[workload], strict=True):
+            timed = [row for row in rows if row["size"] == size]
+            others = sorted((x for x in timed if x["peer"] is not peers[0]), key=lambda x: x["us"])
+            for row in (row for row in timed if row["peer"] is peers[0]):
+                title = TITLES[workload].format(size) + row["label"][7:].replace(" ", ", ")
+                yield title.replace("_", " "), row["us"], others, target
+
+
+def lines(found, everyone):
+    for title, ours, others, target in found:
+        for peer in others if everyone else others[:1]:
+            yield title, ours, peer["label"], peer["us"], ratio(peer["us"] / ours, target), target
+        if not others:
+            yield title, ours, "", "", "", ""
 
 
 def main():
@@ -84,18 +102,25 @@ def main():
     if unknown := set(args.workloads) - set(SIZES):
         parser.error(f"unknown workloads: {' '.join(sorted(unknown))}")
 
+    by_width, sizes = {}, {}
     for width in args.widths:
         peers = [Peer(name, width) for name in dict.fromkeys(["unspool", *args.peers])]
-        if width == args.widths[0]:
+        chosen = [x for x in args.workloads or SIZES if x not in OWN_WIDTH or width == USUAL_WIDTH]
+        found = results(chosen, peers, args, sizes)
+        if args.widths == [USUAL_WIDTH]:
             versions = {name: version for peer in peers for name, version in peer.versions.items()}
-            print(", ".join(f"{name} {version}" for name, version in versions.items()))
-        print(f"\nobservations of {width} floats")
-        print(f"{'workload':14}{'us':>10}{'peer, us':>10}  {'fastest peer':20}  ratio  target")
-        for workload in args.workloads or SIZES:
-            if workload not in OWN_WIDTH or width == USUAL_WIDTH:
-                show(workload, time_workload(workload, peers, args.rounds), args.everyone)
+            table(["Package", "Version"], sorted(versions.items()))
+            header = ["Workload", "unspool, µs", "Fastest peer", "Peer, µs", "Ratio", "Target"]
+            table(header, lines(found, args.everyone))
+        for title, *_, times, target in lines(found, False):
+            by_width.setdefault((title, target), []).append(times)
         for peer in peers:
             peer.close()
+    if sizes:
+        table(["Library", "Bytes per Atari step"], sorted(sizes.items(), key=lambda item: item[1]))
+    if by_width:
+        rows = ([title, *ratios, target] for (title, target), ratios in by_width.items())
+        table(["Ratio by observation floats", *args.widths, "Target"], rows)
 
 
 if __name__ == "__main__":

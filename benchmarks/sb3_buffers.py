@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import (
     VecNormalize,
     VecTransposeImage,
 )
+from tables import ratio, table
 from timing import resident_bytes, time_round
 
 import unspool.sb3.contrib
@@ -96,10 +97,11 @@ def epoch(buffer, size):
         pass
 
 
-def pong_cases(steps):
-    """Random play with SB3's Atari wrappers. Its most frugal setting shares `next_obs`."""
+def pong_cases(steps, memory):
+    """Random play with SB3's Atari wrappers. `memory` gets the bytes that a step takes in each."""
     gym.register_envs(ale_py)
     env = VecTransposeImage(VecFrameStack(make_atari_env("PongNoFrameskip-v4", seed=0), 4))
+    # SB3's most frugal setting
     frugal = {"optimize_memory_usage": True, "handle_timeout_termination": False}
     pair, sizes = [], []
     for cls, options in (buffers.ReplayBuffer, frugal), (unspool.sb3.ReplayBuffer, {"stacked": 4}):
@@ -108,7 +110,7 @@ def pong_cases(steps):
         before = resident_bytes()
         pair.append(play(env, make(), steps))
         sizes.append((resident_bytes() - before) / pair[-1].size())
-    print(f"{'Pong, bytes a step':42}{sizes[0]:9,.0f}{sizes[1]:9,.0f}{sizes[0] / sizes[1]:7.2f}")
+    memory += sizes
     for size in (32, 256):
         yield f"Pong, batch {size}", [partial(x.sample, size) for x in pair]
 
@@ -126,14 +128,16 @@ def play(env, buffer, steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--pong-steps", type=int, default=20_000)
     args = parser.parse_args()
-    print(f"{'microseconds':42}{'SB3':>9}{'unspool':>9}{'ratio':>7}")
-    for cases in replay_cases(), rollout_cases(), pong_cases(args.pong_steps):
+    rows, memory = [], []
+    for cases in replay_cases(), rollout_cases(), pong_cases(args.pong_steps, memory):
         for name, pair in cases:
             theirs, ours = np.min([[time_round(x) for x in pair] for _ in range(args.rounds)], 0)
-            print(f"{name:42}{theirs:9,.1f}{ours:9,.1f}{theirs / ours:7.2f}", flush=True)
+            rows.append([f"{name}, µs", theirs, ours, ratio(theirs / ours, 2), 2])
+    rows.append(["Pong, bytes a step", *map(round, memory), ratio(memory[0] / memory[1], 3), 3])
+    table(["Through SB3's interface", "SB3", "unspool", "Ratio", "Target"], rows)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import time
 from functools import partial
 
 import numpy as np
+from tables import table
 
 PENDULUM = {"learning_rate": 1e-3, "batch_size": 128, "policy_kwargs": {"net_arch": [64, 64]}}
 PPO = {"gae_lambda": 0.8, "gamma": 0.98, "learning_rate": 1e-3, "batch_size": 256}
@@ -113,6 +114,18 @@ def train(name, ours, seed):
     return float(np.average(returns, weights=lengths)), float(final), seconds, spent[0]
 
 
+def rows(args):
+    for name in args.names:
+        results = {False: [], True: []}
+        for seed in range(args.seeds):
+            for ours, found in results.items():
+                command = [sys.executable, __file__, "--one", json.dumps([name, ours, seed])]
+                found.append(json.loads(subprocess.check_output(command)))
+        for ours, found in results.items():
+            by_seed = (", ".join(f"{x:.1f}" for x in row) for row in np.transpose(found))
+            yield name, "unspool" if ours else "SB3", *by_seed
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(RUNS))
@@ -121,17 +134,8 @@ def main():
     args = parser.parse_args()
     if args.one:
         return print(json.dumps(train(*args.one)))
-    for name in args.names:
-        results = {False: [], True: []}
-        for seed in range(args.seeds):
-            for ours, found in results.items():
-                command = [sys.executable, __file__, "--one", json.dumps([name, ours, seed])]
-                found.append(json.loads(subprocess.check_output(command)))
-        for ours, found in results.items():
-            titles = "late return", "final return", "seconds", "in the buffer"
-            for title, row in zip(titles, np.transpose(found), strict=True):
-                figures = " ".join(f"{x:7.1f}" for x in row)
-                print(f"{name:13}{'unspool' if ours else 'SB3':8}{title:14}{figures}", flush=True)
+    header = ["Algorithm", "Buffer", "Late return", "Final return", "Seconds", "In the buffer"]
+    table(header, rows(args))
 
 
 if __name__ == "__main__":

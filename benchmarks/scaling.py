@@ -9,6 +9,7 @@ from itertools import cycle
 
 import numpy as np
 import workloads as w
+from tables import table
 from timing import time_round
 
 import unspool as us
@@ -78,15 +79,21 @@ def compare(title, make, capacities):
             for name, operation in named.items():
                 operation()
                 best[name, capacity] = min(time_round(operation), best.get((name, capacity), 1e9))
-    print(f"{title:22}" + "".join(f"{capacity:12,}" for capacity in capacities))
-    for name in cases[capacities[0]]:
-        print(f"{name:22}" + "".join(f"{best[name, capacity]:12.1f}" for capacity in capacities))
-    print()
+    names = cases[capacities[0]]
+    table([title, *capacities], ([name, *(best[name, x] for x in capacities)] for name in names))
 
 
 def main():
-    compare("draw of 256, us", operations, [w.CAPACITY // 10, w.CAPACITY, w.CAPACITY * 10])
-    compare("sequences, us", sequence_operations, [w.CAPACITY // 100, w.CAPACITY, w.CAPACITY * 10])
+    compare(
+        "A draw of 256, µs, by steps stored",
+        operations,
+        [w.CAPACITY // 10, w.CAPACITY, w.CAPACITY * 10],
+    )
+    compare(
+        "A write and a draw, µs, by steps stored",
+        sequence_operations,
+        [w.CAPACITY // 100, w.CAPACITY, w.CAPACITY * 10],
+    )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 
+from tables import table
+
 PROGRAM = """
 import sys, time
 {prelude}
@@ -25,7 +27,7 @@ WRITES = {
     "writer": "writer = buffer.writer()\n"
     "for t in range(1000): writer.add(obs[t], action[t], reward[t], obs[t + 1], False, False)",
 }
-PRELUDES = {"without SciPy": 'sys.modules["scipy"] = None', "as installed": ""}
+PRELUDES = {"without SciPy": 'sys.modules["scipy"] = None', "with SciPy": ""}
 
 
 def seconds(program, cache):
@@ -34,8 +36,7 @@ def seconds(program, cache):
     return float(subprocess.check_output([sys.executable, "-c", program], env=env))
 
 
-def main():
-    print(f"{'start-up, s':30}{'first time':>12}{'compiled':>10}   (targets: 5 and 1)")
+def rows():
     for write in WRITES:
         for prelude in PRELUDES:
             program = PROGRAM.format(prelude=PRELUDES[prelude], write=WRITES[write])
@@ -44,8 +45,11 @@ def main():
                 with tempfile.TemporaryDirectory() as cache:
                     cold.append(seconds(program, cache))
                     warm += [seconds(program, cache) for _ in range(2)]
-            print(f"{f'{write}, {prelude}':30}{min(cold):12.2f}{min(warm):10.2f}", flush=True)
-    print()
+            yield f"{write}, {prelude}", min(cold), min(warm)
+
+
+def main():
+    table(["Filled by", "First time, s (target: 5)", "Compiled, s (target: 1)"], rows())
 
 
 if __name__ == "__main__":

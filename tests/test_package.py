@@ -1,6 +1,8 @@
 """What the kernels assume of Numba, and that the docs, examples and benchmarks run."""
 
+import ast
 import re
+from importlib.util import resolve_name
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from unspool.kernels.memory import copy, span
 
 PAGES = [
     page
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))
     if "```python" in page.read_text()
 ]
 
@@ -51,6 +53,73 @@ def test_import_loads_no_integration():
         "stable_baselines3",
         "tensordict",
     } & set(loaded)
+
+
+# Each may import only those before it.
+LAYERS = [
+    "errors",
+    "checks",
+    "limits",
+    "nested",
+    "progress",
+    "ragged",
+    "transposing",
+    "group",
+    "schema",
+    "kernels",
+    "learn",
+    "store",
+    "dataset",
+    "sample",
+    "rollout",
+    "disk",
+    "formats",
+    "durable",
+    "parallel",
+    "pettingzoo",
+    "mlagents",
+    "torch",
+    "distributed",
+    "sb3",
+    "torchrl",
+    "cli",
+    "__init__",
+    "__main__",
+]
+
+
+def imports_of(file):
+    """The modules that a file imports anywhere, by their full names."""
+    package = ".".join(file.relative_to(ROOT / "src").parent.parts)
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_point_one_way_and_only_kernels_use_numba():
+    for file in (package := ROOT / "src/unspool").rglob("*.py"):
+        layer = file.relative_to(package).parts[0].removesuffix(".py")
+        for top, inner, *_ in (f"{name}.".split(".") for name in imports_of(file)):
+            assert top != "unspool" or LAYERS.index(inner) <= LAYERS.index(layer), (file, inner)
+            assert top not in ("numba", "llvmlite") or layer == "kernels", file
+
+
+def test_the_reference_and_the_chart_are_up_to_date():
+    assert python("docs/build.py", "--check") == ""
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            file = page.parent / target if target else page
+            assert file.exists(), (page, target)
+            titles = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles
+            ], page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -137,5 +206,11 @@ def test_distributed_ppo_starts_to_learn_and_resumes(tmp_path, monkeypatch):
 def test_benchmarks_run():
     workloads = "train_per", "gae", "rec", "ppo", "tick", "seq", "muzero", "collate"
     output = python("benchmarks/run.py", *workloads, "--peers", "--rounds", 1)
-    assert re.search(r"train_per 64 +\d", output)
-    assert all(re.search(rf"^{name} \w+ +\d", output, re.MULTILINE) for name in workloads)
+    titles = "by priority, 64 env", "advantages", "recurrent", "PPO", "tick", "windows", "MuZero"
+    assert all(re.search(rf"{title}[^|]* \| \d", output) for title in (*titles, "collate"))
+
+
+def test_a_short_soak_has_no_wrong_row():
+    assert re.search(
+        r"\| 1,283,200 \| [\d,]+ \| 0 \|", python("benchmarks/soak.py", "--steps", 1_283_200)
+    )

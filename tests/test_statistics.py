@@ -1,5 +1,7 @@
 """Statistics, normalising, concatenating, transforms and splits."""
 
+import sys
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -207,3 +209,10 @@ UNIT = {"x": {"q01": [0, 0], "q99": [1, 1]}}
 def test_mistakes_are_named(call, message):
     with pytest.raises(us.UnspoolError, match=message):
         call()
+
+
+def test_a_mean_is_of_all_pieces(monkeypatch):
+    monkeypatch.setattr(sys.modules["unspool.sample.stats"], "PIECE_BYTES", 8)  # two rows each
+    buffer = us.Buffer(9)
+    buffer.add_episode({"value": [0.0, 10, 0, 10]}, end="cut")
+    assert us.stats(buffer)["value"]["mean"] == 5

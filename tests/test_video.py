@@ -55,6 +55,23 @@ def test_every_frame_matches_its_row(tmp_path, codec):
     assert_matched(dataset.episode(2))
 
 
+@pytest.mark.parametrize(
+    ("lengths", "per_file", "episode", "step", "frame"),
+    [([301] * 50, 50, 49, 0, 14_749), ([3] * 3, 3, 1, 0, 3), ([100] * 2, 1, 1, 30, 130)],
+)
+def test_an_episode_starts_at_its_own_frame(tmp_path, lengths, per_file, episode, step, frame):
+    made(tmp_path, lengths, "v3.0", codec=writers.CODECS["h264"], per_file=per_file)
+    batch = windows(us.open(tmp_path), range(3)).at([episode], [step])
+    assert batch["index"].tolist() == [[frame, frame + 1, frame + 2]]
+    assert stamps(batch[CAMERA]).tolist() == (batch["index"] % 2**12).tolist()
+
+
+def test_a_far_offset_is_real_in_a_dataset_as_in_a_buffer(tmp_path):
+    made(tmp_path, [200])
+    assert_matched(batch := windows(us.open(tmp_path), 150).at([0], [0]))
+    assert (batch["index"].tolist(), batch["mask"][CAMERA].tolist()) == ([150], [True])
+
+
 def test_frames_are_found_where_float32_time_is_too_coarse(tmp_path):
     made(tmp_path, [301] * 8, "v3.0", codec=writers.CODECS["h264"], per_file=8, fps=2)
     dataset = us.open(tmp_path)

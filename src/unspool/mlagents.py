@@ -7,6 +7,8 @@ import numpy as np
 from .errors import InputError, InputTypeError
 from .store.writing import Writing
 
+__all__ = ["BehaviorWriter"]
+
 
 class BehaviorWriter:
     """Writes the agents of one behaviour: `observe` after `get_steps`, `act` with `set_actions`.

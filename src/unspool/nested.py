@@ -127,12 +127,16 @@ def without(nest: Any, names: Collection[str], name: str = "") -> Any:
     return {key: value for key, value in kept.items() if type(value) is not dict or value}
 
 
+def listing(names: Collection[str]) -> str:
+    return f"the fields are {', '.join(map(repr, names))}" if names else "nothing is stored yet"
+
+
 def expander(names: Collection[str], option: str) -> Callable[[str], list[str]]:
     """A function from a leaf or nest, which must exist, to the `names` under it."""
 
     def expand(parent: str) -> list[str]:
         if not (found := [name for name in names if is_under(name, parent)]):
-            raise FieldError(f"{option} names {parent!r}, but the fields are {list(names)}")
+            raise FieldError(f"{option} names {parent!r}, but {listing(names)}")
         return found
 
     return expand

@@ -14,6 +14,8 @@ with checks.needing_extra("pettingzoo"):
     from pettingzoo import AECEnv, ParallelEnv
     from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
 
+__all__ = ["RecordParallel", "RecordTurns"]
+
 Stores = Writing | Callable[[Any], Writing | None]
 ByAgent = Mapping[Any, Any]
 

@@ -115,7 +115,10 @@ class Field:
 
 
 class Schema(Mapping[str, Field]):
-    """Fields by name, such as "obs/goal". `paths` keeps how they nest."""
+    """A read-only map from names, such as "obs/goal", to `Field`s. Get one from `source.schema`.
+
+    `paths` keeps how they nest.
+    """
 
     def __init__(self, fields: Iterable[tuple[Path, Field]] = (), allow_nan: Collection[str] = ()):
         self._fields: dict[str, Field] = {}
@@ -152,7 +155,7 @@ class Schema(Mapping[str, Field]):
 
     def __getitem__(self, name: str) -> Field:
         if name not in self._fields:
-            raise FieldError(f"there is no field {name!r}; {self._listing()}")
+            raise FieldError(f"there is no field {name!r}; {nested.listing(self)}")
         return self._fields[name]
 
     def __contains__(self, name: object) -> bool:
@@ -167,8 +170,12 @@ class Schema(Mapping[str, Field]):
     def __repr__(self) -> str:
         return f"Schema({', '.join(f'{name}: {field}' for name, field in self.items())})"
 
-    def _listing(self) -> str:
-        return f"the fields are {', '.join(map(repr, self))}" if self else "nothing is stored yet"
+    def listed(self) -> list[tuple[Path, Field]]:
+        """What a schema is made from."""
+        return [(self.paths[name], field) for name, field in self.items()]
+
+    def allowing_nan(self, more: Collection[str]) -> "Schema":
+        return Schema(self.listed(), [*self.allow_nan, *more])
 
     def difference(self, other: "Schema") -> tuple[str, Field | str, Field | str] | None:
         """A field that the two do not share, if there is one, and what it is in each."""
@@ -183,16 +190,12 @@ class Schema(Mapping[str, Field]):
 
     def expand(self, parents: Iterable[str], option: str) -> list[str]:
         """The fields under any of `parents`, each of which must exist."""
-        found: dict[str, None] = {}
-        for parent in parents:
-            if not (inside := self.under(parent)):
-                raise FieldError(f"{option} names {parent!r}, but {self._listing()}")
-            found.update(dict.fromkeys(inside))
-        return list(found)
+        expand = nested.expander(self, option)
+        return list(dict.fromkeys(name for parent in parents for name in expand(parent)))
 
     def by_field(self, given: Mapping[str, T], option: str) -> dict[str, T]:
         """An option's values by field, from values by field or nest."""
-        return nested.most_specific(given, lambda name: self.expand([name], option))
+        return nested.most_specific(given, nested.expander(self, option))
 
     def match(self, fields: Any, where: str, required: Iterable[str]) -> dict[str, Any]:
         """The leaves of `fields` by name. All must be known, and the `required` ones present."""
@@ -204,7 +207,7 @@ class Schema(Mapping[str, Field]):
         faults = [f"{name!r} is missing" for name in required if name not in values]
         faults += [f"{name!r} is not a field" for name in values if name not in self]
         if faults:
-            raise FieldError(f"{where}: {', and '.join(faults)}; {self._listing()}")
+            raise FieldError(f"{where}: {', and '.join(faults)}; {nested.listing(self)}")
         return values
 
     def check_values(self, name: str, array: Array, label: str) -> None:
@@ -241,7 +244,7 @@ def conform(label: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
 def declare(schema: Any, allow_nan: Collection[str]) -> Schema:
     """The schema that a user's `schema=` describes."""
     if isinstance(schema, Schema):
-        return Schema.of_store(((schema.paths[n], schema[n]) for n in schema), allow_nan)
+        return Schema.of_store(schema.listed(), allow_nan)
     fields = []
     for path, leaf in nested.leaves(_without_spaces(schema), lambda path, value: False):
         if getattr(leaf, "shape", None) is None or not hasattr(leaf, "dtype"):

@@ -87,10 +87,10 @@ class Audit:
 
     def _add(self, finding: Finding) -> None:
         self.faults += finding.level == "fault"
-        self._counts[key := (finding.level, finding.kind, finding.field)] += 1
-        if self._counts[key] <= MOST_LISTED or finding.kind == "metadata":
+        key = finding.level, finding.kind, finding.field
+        self._counts[key] += finding.kind != "metadata"  # each of those says something else
+        if self._counts[key] <= MOST_LISTED:
             self.findings.append(finding)
-            self._counts[key] -= finding.kind == "metadata"
 
     def _episode(self, number: int) -> dict[str, Array]:
         """Check every field, and give those that are small."""

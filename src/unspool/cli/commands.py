@@ -11,6 +11,7 @@ from .. import checks
 from ..checks import TEXT
 from ..dataset.dataset import Dataset
 from ..errors import DataError, InputError
+from ..formats.cameras import checked_crf, checked_fps
 from ..formats.opening import open
 from ..learn.normalizer import Normalizer
 from ..limits import format_bytes
@@ -127,8 +128,8 @@ def convert(options: Namespace) -> Result:
     fps = (own if isinstance(own, int | float) else None) if options.fps is None else options.fps
     target = converting.Target(
         checks.path(options.output),
-        None if fps is None else checks.real("--fps", fps, 0.01, 10_000),
-        checks.integer("--crf", options.crf, 0, 51) if options.video else None,
+        checked_fps("--fps", fps),
+        checked_crf("--crf", options.crf) if options.video else None,
         [
             name
             for name, stored in source._fields()[1].items()

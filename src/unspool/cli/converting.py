@@ -17,7 +17,6 @@ from ..progress import tracked
 from ..store.source import Source
 
 FLUSHED_BYTES = 64_000_000
-USUAL_FPS = 30
 
 
 class Target(NamedTuple):

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 from ..errors import UnspoolError
+from ..formats.cameras import USUAL_CRF, USUAL_FPS
 from . import commands
 from .text import printable
 
@@ -69,8 +70,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--rename", nargs="+", default=(), metavar="OLD=NEW")
     add("--resize", type=int, nargs=2, metavar=("HEIGHT", "WIDTH"))
     add("--video", action="store_true", help="store cameras as H.264; by default they lose nothing")
-    add("--crf", type=int, default=18, help="the video's quality: 0 is lossless, and 51 is worst")
-    add("--fps", type=float, help="by default the dataset's own, or else 30")
+    add(
+        "--crf",
+        type=int,
+        default=USUAL_CRF,
+        help="the video's quality: 0 is lossless, and 51 is worst",
+    )
+    add("--fps", type=float, help=f"by default the dataset's own, or else {USUAL_FPS}")
     made["report"].add_argument("output", help="an HTML file")
     return parser
 

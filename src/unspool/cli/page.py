@@ -89,8 +89,9 @@ def _bar(start: float, width: float) -> str:
 
 
 def _histogram(values: Array, unit: str) -> str:
-    most = max(count for *_, count in histogram(values))
-    rows = ((span(a, b), f"{n:,}", _bar(0, n / most)) for a, b, n in histogram(values))
+    bins = histogram(values)
+    most = max(count for *_, count in bins)
+    rows = ((span(a, b), f"{n:,}", _bar(0, n / most)) for a, b, n in bins)
     return _table(rows, (unit, "episodes", ""))
 
 

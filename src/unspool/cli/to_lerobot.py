@@ -12,13 +12,14 @@ from PIL import Image
 
 from ..checks import TEXT, Array
 from ..errors import InputError
+from ..formats.cameras import USUAL_FPS
 from ..formats.encoding import encoded
 from ..formats.opening import open
 from ..nested import is_under
 from ..sample.stats import stats
 from ..schema import Field
 from ..store.source import Source
-from .converting import USUAL_FPS, Target, episodes_of, refuse_ragged
+from .converting import Target, episodes_of, refuse_ragged
 
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"

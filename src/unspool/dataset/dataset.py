@@ -14,7 +14,10 @@ from .store import FileStore
 
 
 class Dataset(Source):
-    """A read-only source over files. It, its views and their samplers can be pickled."""
+    """A read-only source over files. Get one from `open`.
+
+    It, its views and their samplers can be pickled.
+    """
 
     _store: FileStore
 
@@ -24,10 +27,12 @@ class Dataset(Source):
 
     @property
     def path(self) -> Path:
+        """Where it was found."""
         return self._path
 
     @property
     def format(self) -> str:
+        """The name of its format, such as "LeRobot v2.1"."""
         return self._store.described.format
 
     @property

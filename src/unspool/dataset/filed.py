@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from ..checks import Array
-from ..errors import DataError
 from ..kernels.index import Ints
 from ..nested import is_under
 from ..ragged import stretches
@@ -34,8 +33,10 @@ class Filed:
         if has_finals:
             self.counts = self.counts + [name in episode.final for episode in layout.episodes]
 
-    def fault(self, number: int, error: Exception) -> DataError:
+    def fault(self, number: int, error: Exception) -> Exception:
         """The error to raise in place of one that reading an episode met."""
+        if isinstance(error, ImportError):  # which is no fault of the file
+            return error
         episode = self._episodes[number]
         file = episode.file
         with suppress(Exception):  # where its file is may be the very fault

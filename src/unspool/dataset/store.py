@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .. import checks
 from ..checks import TEXT, Array
 from ..errors import CapacityError
 from ..kernels.index import Column, Ints
 from ..kernels.ring import link_episode, reserve
-from ..limits import require_memory
+from ..limits import cores, memory_bytes, require_memory
 from ..progress import tracked
 from ..ragged import offsets_of
 from ..schema import Field, Options, Schema
@@ -25,6 +26,7 @@ from .layout import Layout
 
 T = TypeVar("T")
 LARGEST_LOADED, LARGEST_LOADED_FRAME = 16_384, 512  # bytes per step
+CACHE_BYTES, MOST_THREADS = 10**9, 8
 INDEX_BYTES = 32  # per row, with an epoch's order
 
 
@@ -32,6 +34,17 @@ class Budget(NamedTuple):
     memory: int  # for fields that are loaded
     cache: int  # for decoded frames
     threads: int
+
+
+def budget_of(memory: Any, cache: Any, threads: Any) -> Budget:
+    """From a user's options, with None for the machine's share."""
+    return Budget(
+        memory_bytes() // 4 if memory is None else checks.integer("memory", memory, 0),
+        checks.integer("cache", cache, 0),
+        min(cores(), MOST_THREADS)
+        if threads is None
+        else checks.integer("threads", threads, 1, 256),
+    )
 
 
 class FileStore(Store):

@@ -54,10 +54,7 @@ class Loaded:
             # What was never written to has no kind of stack yet.
             stacked = self._saved.stacked if self._was_written else store.stacked
             check_alike(store, self._schema, stacked, repr(name))
-            allowed = [*self._schema.allow_nan, *store.options.allow_nan]
-            self._schema = Schema(
-                ((p, self._schema[n]) for n, p in self._schema.paths.items()), allowed
-            )
+            self._schema = self._schema.allowing_nan(store.options.allow_nan)
         else:
             self._schema = store.schema
 

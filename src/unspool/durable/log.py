@@ -13,16 +13,15 @@ from ..disk.folder import Folder
 from ..disk.loading import check_alike, written_schema
 from ..disk.manifest import Json
 from ..errors import InputError
+from ..formats.cameras import LONGEST_SIDE, USUAL_FPS
 from ..formats.native import recorded
 from ..kernels.index import OPEN, Ints
-from ..kernels.items import COUNT_BITS
 from ..nested import is_under
 from ..ragged import offsets_of
 from ..rollout.store import GrowingStore
 from ..schema import Schema
+from ..store.pools import handles_of
 from .interrupts import uninterrupted
-
-LONGEST_SIDE = 8192
 
 
 class Log:
@@ -56,8 +55,7 @@ class Log:
     def _go_on_from(self, first: Contents) -> None:
         store, schema = self.store, written_schema(first)
         check_alike(store, schema, first.stacked, str(self._folder.path))
-        fields = ((path, schema[name]) for name, path in schema.paths.items())
-        store.adopt(Schema(fields, [*schema.allow_nan, *store.options.allow_nan]))
+        store.adopt(schema.allowing_nan(store.options.allow_nan))
         store.written, store.stacked = True, first.stacked
         store.index.history = (first.stacked or 1) - 1
 
@@ -174,7 +172,7 @@ class Log:
     def _items(self, name: str, handles: Ints) -> Json:
         """Store the items of some handles, which are rewritten to count from the first."""
         lists = self.store.columns.items[name].decode(handles.copy())
-        handles[:] = lists.offsets[:-1] << COUNT_BITS | lists.counts
+        handles[:] = handles_of(lists.offsets)
         return {"items": matrices.write(self._folder, matrices.as_bytes(lists.values))}
 
     def _clip(self, name: str, episode: Array, rows: Ints) -> str:
@@ -188,6 +186,9 @@ class Log:
             )
             rows = rows[np.arange(len(rows)).clip(low, high)]
         data = encoded(
-            (frames[row] for row in rows), frames.shape[1:], self.info["fps"] or 30, self._crf
+            (frames[row] for row in rows),
+            frames.shape[1:],
+            self.info["fps"] or USUAL_FPS,
+            self._crf,
         )
         return self._folder.put([data], "mp4")

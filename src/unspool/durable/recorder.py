@@ -6,19 +6,17 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from .. import checks
-from ..dataset.store import Budget, FileStore
+from ..dataset.store import CACHE_BYTES, FileStore, budget_of
 from ..errors import DiskError, InputError, InputTypeError
+from ..formats.cameras import USUAL_CRF, checked_crf, checked_fps
 from ..formats.native import layout_of
 from ..formats.request import Request
-from ..limits import cores, memory_bytes
 from ..rollout.store import GrowingStore
 from ..schema import Schema
 from ..store.store import Store
 from ..store.writable import Writable, checked_options
 from ..store.writing import Names
 from .log import Log
-
-CACHE_BYTES = 10**9
 
 
 class Recorder(Writable):
@@ -40,19 +38,19 @@ class Recorder(Writable):
         flush_every: int = 1,
         video: Names = (),
         fps: float | None = None,
-        crf: int = 18,
+        crf: int = USUAL_CRF,
     ) -> None:
         self._path, self._flush_every = (
             checks.path(path),
             checks.integer("flush_every", flush_every, 1),
         )
-        rate = None if fps is None else checks.real("fps", fps, 0.01, 10_000)
+        rate = checked_fps("fps", fps)
         if cameras := checks.names("video", video):
             with checks.needing_extra("datasets"):
                 from ..formats import encoding  # noqa: F401  # so that no episode is recorded in vain
         staging = GrowingStore(checked_options(allow_nan, ragged))
         super().__init__(staging, schema)
-        self._log = log = Log(self._path, staging, cameras, rate, checks.integer("crf", crf, 0, 51))
+        self._log = log = Log(self._path, staging, cameras, rate, checked_crf("crf", crf))
         staging.check_schema = log.cameras
         self._snapshot: tuple[int, Store] | None = None
         weakref.finalize(self, log.close)
@@ -76,9 +74,9 @@ class Recorder(Writable):
         """`Source` sets the store that is written to, which is `_target` here."""
 
     def _opened(self) -> Store:
-        request = Request(self._path, cache=CACHE_BYTES, threads=cores())
+        budget = budget_of(None, CACHE_BYTES, None)
+        request = Request(self._path, cache=budget.cache, threads=budget.threads)
         layout = layout_of(request, self._log.parts, self._log.info)
-        budget = Budget(memory_bytes() // 4, request.cache, request.threads)
         return FileStore(layout, (), budget, (request.blocks, request.handles), None)
 
     @property

@@ -15,6 +15,11 @@ from ..ragged import stretches
 from ..schema import Field
 
 BLOCK_BYTES = 500_000  # small rows are read in blocks of about this size
+USUAL_NAMES = {
+    "observations": "obs",
+    "actions": "action",
+    "rewards": "reward",
+}  # of files, and ours
 LARGE_ROW = 16_384  # bytes; larger rows are passed on one by one
 
 

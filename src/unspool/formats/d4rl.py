@@ -15,11 +15,10 @@ from ..limits import require_memory
 from ..progress import tracked
 from ..schema import Field
 from . import hdf5
-from .columns import BLOCK_BYTES, as_reward, with_final
+from .columns import BLOCK_BYTES, USUAL_NAMES, as_reward, with_final
 from .hdf5_columns import Hdf5, Place
 from .request import Request
 
-_NAMES = {"observations": "obs", "actions": "action", "rewards": "reward"}
 _FLAGS = "terminals", "timeouts", "episode_terminals", "episode_starts"
 _NEXT = "next_observations"
 
@@ -38,7 +37,7 @@ def _from_hdf5(request: Request) -> Layout:
     rows, flat = len(flags["terminals"]), {}
     for place in hdf5.arrays_under(file, ""):
         if place[0] not in (*_FLAGS, "metadata"):
-            name, required = "/".join(place), place[0] in (*_NAMES, _NEXT)
+            name, required = "/".join(place), place[0] in (*USUAL_NAMES, _NEXT)
             if required and hdf5.row_count(file, name) != rows:
                 raise ValueError(f"{name} has {hdf5.row_count(file, name):,} rows, not {rows:,}")
             found = Place(path, name, rows)
@@ -70,7 +69,7 @@ def _from_npz(request: Request) -> Layout:
             continue
         if dtype.hasobject or shape[:1] != (rows,):
             skipped[name] = "it holds pickles" if dtype.hasobject else f"it has no {rows:,} rows"
-            if name in (*_NAMES, "obs", _NEXT):
+            if name in (*USUAL_NAMES, "obs", _NEXT):
                 raise ValueError(f"{name}: {skipped[name]}")
         else:
             flat[name,] = Column(Field(shape[1:], dtype), partial(rows_of, name))
@@ -104,7 +103,7 @@ def _layout(
         flags[name] = values.reshape(rows) != 0
     if not rows:
         return Layout(title, [], {})
-    observed = [path for path in flat if _NAMES.get(path[0], path[0]) == "obs"]
+    observed = [path for path in flat if USUAL_NAMES.get(path[0], path[0]) == "obs"]
     pairs = {path: flat[_NEXT, *path[1:]] for path in observed if (_NEXT, *path[1:]) in flat}
     has_next = bool(pairs) and len(pairs) == len(observed)
     jumps = np.zeros(rows, bool)
@@ -126,7 +125,7 @@ def _layout(
     columns: dict[nested.Path, Column] = {}
     for path, whole in flat.items():
         if path[0] != _NEXT:
-            column, name = by_episode(whole), _NAMES.get(path[0], path[0])
+            column, name = by_episode(whole), USUAL_NAMES.get(path[0], path[0])
             if has_next and path in pairs:
                 column = with_final(column, by_episode(pairs[path]), episodes)
             columns[name, *path[1:]] = as_reward(column) if name == "reward" else column

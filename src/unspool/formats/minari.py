@@ -19,12 +19,11 @@ from ..errors import DataError, MissingError
 from ..kernels.index import Ints
 from ..schema import Field
 from . import arrow, hdf5, pictures
-from .columns import as_reward
+from .columns import USUAL_NAMES, as_reward
 from .files import children, read_json
 from .hdf5_columns import Hdf5, Place
 from .request import Request
 
-_NAMES = {"observations": "obs", "actions": "action", "rewards": "reward"}
 _SPACES = {"observations": "observation_space", "actions": "action_space"}
 _FLAGS = "terminations", "truncations"
 
@@ -84,10 +83,10 @@ def _from_hdf5(request: Request, path: Path) -> Layout:
         name = "/".join([top, *rest])
         keys = [int(key[7:]) if re.fullmatch("_index_[0-9]+", key) else key for key in rest]
         found = top not in _FLAGS and files.column(
-            name, sample, partial(place, name, top), top in _NAMES
+            name, sample, partial(place, name, top), top in USUAL_NAMES
         )
         if found:
-            columns[_NAMES.get(top, top), *keys] = found
+            columns[USUAL_NAMES.get(top, top), *keys] = found
     return Layout("Minari", episodes, columns, hdf5.attributes(file), skipped=files.skipped)
 
 
@@ -131,9 +130,9 @@ def _from_tables(request: Request, info: dict[str, Any]) -> Layout:
             read = partial(stored, top, keys)
             try:
                 column = _column(read, read(0, np.arange(episodes[0].length)), shape)
-                columns[_NAMES.get(top, top), *keys] = column
+                columns[USUAL_NAMES.get(top, top), *keys] = column
             except ValueError as error:
-                if top in _NAMES:
+                if top in USUAL_NAMES:
                     raise
                 skipped[nested.name_of((top, *keys))] = str(error)
     return Layout("Minari", episodes, columns, info, skipped=skipped)

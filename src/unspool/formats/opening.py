@@ -12,15 +12,14 @@ from .. import checks, nested
 from ..dataset.dataset import Dataset
 from ..dataset.layout import Column, Layout, Size
 from ..dataset.reading import reading
-from ..dataset.store import Budget, FileStore
+from ..dataset.store import CACHE_BYTES, Budget, FileStore, budget_of
 from ..errors import DataError, FieldError, InputError, InputTypeError
-from ..limits import cores, memory_bytes
 from ..schema import RESERVED, Schema
+from .cameras import LONGEST_SIDE
 from .columns import sliced
 from .finding import locate
 from .request import Request
 
-MOST_THREADS, LONGEST_SIDE = 8, 8192
 Columns = dict[nested.Path, Column]
 _MODULES = {"libero": "robomimic"}
 _ONLY_FOR = {"final_obs": "rlds", "time_limit": "d4rl"}
@@ -39,7 +38,7 @@ def open(
     time_limit: int | None = None,
     sparse: str | Iterable[str] = (),
     memory: int | None = None,
-    cache: int = 10**9,
+    cache: int = CACHE_BYTES,
     threads: int | None = None,
 ) -> Dataset:
     """The dataset at a path, or the only one below it, read-only and in place.
@@ -56,6 +55,7 @@ def open(
     absolute = checks.path(path)
     with checks.needing_extra("datasets"), reading(absolute):
         reader, found = locate(absolute)
+    budget = budget_of(memory, cache, threads)
     request = Request(
         found,
         None if split is None else checks.names("split", [split])[0],
@@ -63,19 +63,12 @@ def open(
         None if final_obs is None else checks.flag("final_obs", final_obs),
         None if time_limit is None else checks.integer("time_limit", time_limit, 1, 2**62),
         checks.names("sparse", sparse),
-        checks.integer("cache", cache, 0),
-        min(cores(), MOST_THREADS)
-        if threads is None
-        else checks.integer("threads", threads, 1, 256),
+        budget.cache,
+        budget.threads,
     )
     for name, only in _ONLY_FOR.items():
         if getattr(request, name) is not None and reader != only:
             raise InputError(f"`{name}` has no meaning for the format of {found}")
-    budget = Budget(
-        memory_bytes() // 4 if memory is None else checks.integer("memory", memory, 0),
-        request.cache,
-        request.threads,
-    )
     how = checks.choice("end", end, ("terminated", "truncated"))
     recipe = _Recipe(
         reader, request, budget, parts, resize, how, checks.names("allow_nan", allow_nan)

@@ -81,7 +81,7 @@ class Normalizer:
             raise FieldError(f"the batch has none of the normalised fields, {list(self._modes)}")
         return nested.rebuilt(batch, changes)  # type: ignore[no-any-return]
 
-    def check_relative(self, relative: Mapping[str, str]) -> None:
+    def _check_relative(self, relative: Mapping[str, str]) -> None:
         """Refuse a sampler's `relative` option if the statistics were not taken under it."""
         for name, summary in self._stats.items():
             if (has := summary.get("relative_to")) != (needs := relative.get(name)):
@@ -92,10 +92,12 @@ class Normalizer:
                 )
 
     def to_json(self) -> str:
+        """Its modes and statistics as text, to keep with a model."""
         return json.dumps({"version": VERSION, "mode": self._modes, "stats": self._stats})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
+        """The inverse of `to_json`."""
         try:
             saved = json.loads(text)
             version, stats, mode = saved["version"], saved["stats"], saved["mode"]

@@ -152,5 +152,4 @@ class GrowingStore(Store):
 
 
 def _extended(schema: Schema, fields: Mapping[Path, Field]) -> Schema:
-    stored = [(schema.paths[name], field) for name, field in schema.items()]
-    return Schema([*stored, *fields.items()], schema.allow_nan)
+    return Schema([*schema.listed(), *fields.items()], schema.allow_nan)

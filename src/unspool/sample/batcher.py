@@ -2,7 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
@@ -33,6 +33,7 @@ class Batcher(ABC):
 
     @property
     def seed(self) -> int:
+        """The one that was given, or else drawn."""
         return self._seed
 
     @abstractmethod
@@ -49,6 +50,10 @@ class Batcher(ABC):
 
     @abstractmethod
     def _is_prioritized(self) -> bool: ...
+
+    @abstractmethod
+    def _stamp(self) -> Hashable:
+        """Changes whenever the anchors may have."""
 
     @abstractmethod
     def _episode_count(self) -> int: ...
@@ -91,7 +96,7 @@ class Batcher(ABC):
 
     def _reseed(self, seed: int) -> None:
         for batcher in (self, self._unmapped()):
-            batcher._seed, batcher._key = seed, key_of(seed)
+            Batcher._resume(batcher, seed, batcher._draws, batcher._epochs)
 
     def _unmapped(self) -> "Batcher":
         return self
@@ -153,7 +158,10 @@ class Batcher(ABC):
 
 
 class Epoch:
-    """An iterator of batches. `number` and `position` say where it is, and `len` counts all."""
+    """An iterator of batches. Get one from a sampler's `epoch`.
+
+    `number` and `position` say where it is, and `len` counts all its batches.
+    """
 
     def __init__(
         self, batcher: Batcher, deal: Deal, number: int, start: int, memory: int | None

@@ -30,7 +30,10 @@ class Chunks(Windows):
     has one more step, the first of the chunk after the last. A bare int reads one step, from t.
 
     `relative` maps a field to the one whose value at each chunk's start is subtracted from it.
+    `gamma`, `stack` and `pad` are as for `Windows`, but padding is 0 by default.
     """
+
+    _USUAL_PAD = 0
 
     def __init__(
         self,
@@ -42,13 +45,23 @@ class Chunks(Windows):
         closing: str | Iterable[str] = (),
         within: str | None = None,
         strict: bool = False,
+        gamma: float = 1.0,
+        stack: int = 1,
         relative: Mapping[str, str] | None = None,
         pad: Any = 0,
         priority: Prioritized | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(
-            source, offsets, pad=pad, full=True, relative=relative, priority=priority, seed=seed
+            source,
+            offsets,
+            pad=pad,
+            full=True,
+            gamma=gamma,
+            stack=stack,
+            relative=relative,
+            priority=priority,
+            seed=seed,
         )
         counts = [len(given) for given in self._offsets.values() if isinstance(given, tuple)]
         if not counts:

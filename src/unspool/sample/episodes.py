@@ -29,7 +29,8 @@ class Episodes(Sampler):
     """Batches of episodes that have ended and have lost no step. An anchor is a step 0.
 
     Padded, `fields` (by default all), `id` and `first` are [B, T, ...], where T is the longest
-    length, and `mask[field]` is [B, T]. `pad` is one value, or a map by field.
+    length, and `mask[field]` is [B, T]. `pad` is one value, or a map by field. `stack` is as for
+    `Transitions`.
 
     Packed, fields and `id` are [M, ...], end to end, and `packing` has `offsets` [B + 1] and, for
     each step, its `positions` in its episode and that episode's number, `segments`.
@@ -44,12 +45,13 @@ class Episodes(Sampler):
         *,
         packed: bool = False,
         fields: str | Iterable[str] | None = None,
+        stack: int = 1,
         pad: Any = 0,
         priority: Prioritized | None = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(source, priority, seed)
-        self._packed, self._pad = checks.flag("packed", packed), pad
+        super().__init__(source, stack, pad, priority, seed)
+        self._packed = checks.flag("packed", packed)
         self._fields = None if fields is None else checks.names("fields", fields)
 
     def __repr__(self) -> str:
@@ -128,7 +130,7 @@ class Episodes(Sampler):
         return lengths
 
     def _builder(self) -> "_Builder":
-        return _Builder(self.source, self._packed, self._fields, self._pad)
+        return _Builder(self.source, self._packed, self._fields, self._stack, self._pad)
 
 
 def _budget(count: Any, steps: Any) -> int | None:
@@ -142,19 +144,17 @@ class _Builder:
     fetched: Collection[str] = ()  # an epoch reads each once, with no need of a pool
 
     def __init__(
-        self, source: Source, packed: bool, fields: Sequence[str] | None, pad: Any
+        self, source: Source, packed: bool, fields: Sequence[str] | None, stack: int, pad: Any
     ) -> None:
         self._store, self._packed, schema = source._store, packed, source.schema
         self.anchors = Anchors(source, Rule(ended=True), by_episode=True, whole=True)
         names = list(schema) if fields is None else schema.expand(fields, "fields")
         source._load(names)
         pads = pad_values(schema, pad, [n for n in names if schema[n].ragged or not packed])
-        self._reader = source._reader(names, pads, "steps" if packed else "rows")
-        self.sample_bytes = (
-            self._reader.outputs.sample_bytes + 32
-        )  # per step, with its lists of rows
+        self._reader = source._reader(names, pads, "steps" if packed else "rows", stack)
+        self.sample_bytes = self._reader.outputs.sample_bytes + 32  # a step, with its rows
         observed = [name for name in names if nested.is_under(name, "obs")]
-        self._finals = source._reader(observed, pads, "fields") if observed else None
+        self._finals = source._reader(observed, pads, "fields", stack) if observed else None
 
     def __call__(self, rows: Ints, count: int, seed: int, draw: int, pick: bool) -> Batch:
         tables, reader = self._store.tables, self._reader

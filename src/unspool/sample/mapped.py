@@ -1,6 +1,6 @@
 """A sampler whose batches go through functions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class Mapped(Batcher):
                 raise InputTypeError(f"map takes functions of a batch, got {function!r}")
             if isinstance(function, Normalizer):
                 for relative in inner._relatives():
-                    function.check_relative(relative)
+                    function._check_relative(relative)
         self._inner, self._functions, self._random = inner, functions, random
         self._depth: int = inner._depth + 1 if isinstance(inner, Mapped) else 0
 
@@ -84,6 +84,9 @@ class Mapped(Batcher):
 
     def _is_prioritized(self) -> bool:
         return self._inner._is_prioritized()
+
+    def _stamp(self) -> Hashable:
+        return self._inner._stamp()
 
     def _episode_count(self) -> int:
         return self._inner._episode_count()

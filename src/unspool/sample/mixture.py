@@ -1,6 +1,6 @@
 """Rows from several samplers in one batch."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ class Mixture(Batcher):
 
     @property
     def samplers(self) -> tuple[Batcher, ...]:
+        """Its parts, in the order that `source` numbers them."""
         return self._parts
 
     @property
@@ -160,6 +161,9 @@ class Mixture(Batcher):
 
     def _is_prioritized(self) -> bool:
         return any(part._is_prioritized() for part in self._parts)
+
+    def _stamp(self) -> Hashable:
+        return self._shares.tobytes(), *(part._stamp() for part in self._parts)
 
     def _episode_count(self) -> int:
         return sum(part._episode_count() for part in self._parts)

@@ -1,7 +1,7 @@
 """Numbered passes over a sampler, which can start anywhere and be split among ranks and workers."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,8 @@ class Passes:
             self.sampler, self._size, self._options = checked_sampler(sampler), batch_size, options
             self.draws = None if batches is None else checks.integer("batches", batches, 1, 2**62)
             self.rank, self.ranks = group.rank, group.size
+            self._counted: Hashable = None
+            self._counts: dict[Turns, int] = {}
             known = {"drop_last", "memory", *["steps"] * isinstance(sampler._unmapped(), Episodes)}
             if unknown := options.keys() - (known if batches is None else set()):
                 where = "" if batches is None else " with `batches=`, which makes no epochs"
@@ -68,11 +70,21 @@ class Passes:
 
     def count(self, number: int, earlier: Earlier = ()) -> int:
         """The batches of each rank."""
-        return self.draws or len(self._epoch(number, Turns(self.rank, self.ranks, 1, earlier)))
+        return self.draws or self._count(
+            number, Turns(self.rank, self.ranks, 1, tuple(map(tuple, earlier)))
+        )
+
+    def _count(self, number: int, turns: Turns) -> int:
+        """Counting takes a whole shuffle, and a loop may ask at every batch."""
+        if self._counted != (stamp := (number, self.sampler.seed, self.sampler._stamp())):
+            self._counted, self._counts = stamp, {}
+        if turns not in self._counts:
+            self._counts[turns] = len(self._epoch(number, turns))
+        return self._counts[turns]
 
     def settings(self, number: int) -> dict[str, Any]:
         """What a pass depends on, beside the seed, the data and the ranks."""
-        batches = self.draws or len(self._epoch(number, Turns()))
+        batches = self.draws or self._count(number, Turns())
         settings = {"batch_size": self._size, "batches": batches, **self._options}
         return {key: x.item() if isinstance(x, np.generic) else x for key, x in settings.items()}
 

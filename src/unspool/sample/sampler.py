@@ -15,6 +15,7 @@ from ..errors import EmptyError, InputError, InputTypeError
 from ..kernels.index import NONE, Ints
 from ..limits import memory_bytes, require_memory
 from ..store.source import Source
+from ..store.store import MOST_FRAMES
 from .batcher import Batcher, Keys, Pools
 from .builder import Batch, Builder
 from .prioritized import Masses, Prioritized, PriorityTree
@@ -25,11 +26,13 @@ Parts = tuple[Builder, PriorityTree | None]
 
 
 class Sampler(Batcher):
-    """Batches from one source."""
+    """Batches from one source. A `Mixture` has these calls too."""
 
     _relative: Mapping[str, str] = {}
 
-    def __init__(self, source: Source, priority: Prioritized | None, seed: int | None) -> None:
+    def __init__(
+        self, source: Source, stack: int, pad: Any, priority: Prioritized | None, seed: int | None
+    ) -> None:
         if not isinstance(source, Source):
             raise InputTypeError(
                 f"source must be a Buffer, a Rollout, a dataset or a view, got {source!r}"
@@ -38,6 +41,7 @@ class Sampler(Batcher):
             raise InputTypeError(f"priority must be a Prioritized(...) or None, got {priority!r}")
         super().__init__(seed)
         self._source, self._priority = source, priority
+        self._stack, self._pad = checks.integer("stack", stack, 1, MOST_FRAMES), pad
         self._lock = source._store.lock
         self._parts: tuple[Hashable, Parts] | None = None
         self._ready: Parts | None = None  # the parts, if they can never be outdated
@@ -55,10 +59,12 @@ class Sampler(Batcher):
 
     @property
     def source(self) -> Source:
+        """What it draws from."""
         return self._source
 
     @property
     def priority(self) -> Prioritized | None:
+        """Its options for priorities, if any; assign to their `beta` to anneal it."""
         return self._priority
 
     @abstractmethod
@@ -196,6 +202,11 @@ class Sampler(Batcher):
 
     def _is_prioritized(self) -> bool:
         return self._priority is not None
+
+    def _stamp(self) -> Hashable:
+        with self._lock:
+            (store := self.source._store).close_abandoned()
+            return store.index.version, store.edits.total()
 
     def _episode_count(self) -> int:
         return len(self.source.lengths)

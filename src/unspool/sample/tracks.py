@@ -33,7 +33,7 @@ class Tracks:
     def __init__(self, source: Source, stack: int) -> None:
         self._store, (self._schema, self._stored) = source._store, source._fields()
         self._source = source
-        self._frames = stack if stack > 1 else source.stacked
+        self._frames = source._frames(stack)
         self.rows_per_sample, self.chunks_at = 1, NONE
         self._loaded: list[str] = []
         self._reached: list[int] = []  # steps from the anchor at which fields are fetched

@@ -15,7 +15,6 @@ from ..schema import Field
 from ..store.outputs import Outputs, Take, pad_values
 from ..store.pipeline import stacking
 from ..store.source import Source
-from ..store.store import MOST_FRAMES
 from .anchors import Anchors
 from .builder import Staged
 from .hindsight import Hindsight, Relabeller
@@ -57,13 +56,12 @@ class Transitions(Sampler):
         pad: Any = 0,
         seed: int | None = None,
     ) -> None:
-        super().__init__(source, priority, seed)
+        super().__init__(source, stack, pad, priority, seed)
         if not isinstance(hindsight, Hindsight | None):
             raise InputTypeError(f"hindsight must be a Hindsight(...) or None, got {hindsight!r}")
         self._n_step = checks.integer("n_step", n_step, 1, 2**40)
         self._gamma = checks.real("gamma", gamma, 0, 1)
-        self._stack = checks.integer("stack", stack, 1, MOST_FRAMES)
-        self._hindsight, self._pad = hindsight, pad
+        self._hindsight = hindsight
         self._scaling = np.zeros(0)  # for adapters: as in `Returns`, read at each draw
 
     @property
@@ -83,7 +81,7 @@ class Transitions(Sampler):
     def _builder(self) -> Staged:
         """Its lists of rows: the anchors, the rows reached, two of stacks, and one of goals."""
         source, hindsight, pad = self.source, self._hindsight, self._pad
-        frames = self._stack if self._stack > 1 else source.stacked
+        frames = source._frames(self._stack)
         store, (schema, stored) = source._store, source._fields()
         require_fields(schema, "transitions need", "obs", "reward")
         source._load(schema)

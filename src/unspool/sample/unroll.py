@@ -14,7 +14,6 @@ from ..nested import is_under
 from ..schema import Field
 from ..store.outputs import pad_values
 from ..store.source import Source
-from ..store.store import MOST_FRAMES
 from .anchors import Anchors
 from .builder import Batch, Staged
 from .needs import number_field, require_fields
@@ -58,14 +57,13 @@ class Unroll(Sampler):
         priority: Prioritized | None = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(source, priority, seed)
+        super().__init__(source, stack, pad, priority, seed)
         self._steps = checks.integer("steps", steps, 0, MOST_STEPS)
         self._n_step = checks.integer("n_step", n_step, 0, 2**40)
         self._gamma = checks.real("gamma", gamma, 0, 1)
         self._num_actions = checks.integer("num_actions", num_actions, 1, 2**31)
         self._every_obs = checks.flag("every_obs", every_obs)
-        self._stack = checks.integer("stack", stack, 1, MOST_FRAMES)
-        self._flatten, self._pad = checks.flag("flatten", flatten), pad
+        self._flatten = checks.flag("flatten", flatten)
 
     def __repr__(self) -> str:
         return (
@@ -93,7 +91,9 @@ class _Builder(Staged):
         tracks, positions = Tracks(source, options._stack), tuple(range(steps + 1))
         copied = [name for name in schema if name not in ("action", "reward", "value")]
         padded = ["policy", *schema.under("obs") * options._every_obs]
-        pads = pad_values(schema, options._pad, padded + [n for n in copied if schema[n].ragged])
+        pads = pad_values(
+            schema, options._pad, padded + [n for n in copied if schema[n].ragged], edge=True
+        )
         for name in copied:
             tracks.take(name, positions if name in padded else 0, pads.get(name))
         tracks.mark("id", positions)

@@ -14,7 +14,6 @@ from ..schema import Schema
 from ..store.outputs import pad_values
 from ..store.pipeline import Steps
 from ..store.source import Source
-from ..store.store import MOST_FRAMES
 from .anchors import Anchors
 from .builder import Batch, Staged
 from .needs import number_field
@@ -42,6 +41,8 @@ class Windows(Sampler):
     the one whose value at the anchor is subtracted from it.
     """
 
+    _USUAL_PAD: Any = "edge"
+
     def __init__(
         self,
         source: Source,
@@ -57,15 +58,14 @@ class Windows(Sampler):
         priority: Prioritized | None = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(source, priority, seed)
+        super().__init__(source, stack, pad, priority, seed)
         self._offsets, self._relative = checked_offsets(offsets), checked_relative(relative)
-        self._pad, self._full = pad, checks.flag("full", full)
+        self._full = checks.flag("full", full)
         self._starts = checks.flag("starts", starts)
         self._weigh = checks.choice("weigh", weigh, ("steps", "episodes"))
         if priority and weigh == "episodes":
             raise InputError('priority and weigh="episodes" both say how likely a window is')
         self._gamma = checks.real("gamma", gamma, 0, 1)
-        self._stack = checks.integer("stack", stack, 1, MOST_FRAMES)
 
     def __repr__(self) -> str:
         return (
@@ -80,7 +80,11 @@ class Windows(Sampler):
         source, schema = self.source, self.source.schema
         tracks, offsets, summed = Tracks(source, self._stack), self._by_leaf(schema), None
         pads = pad_values(
-            schema, self._pad, [name for name in offsets if name in schema], edge=True
+            schema,
+            self._pad,
+            [name for name in offsets if name in schema],
+            edge=True,
+            usual=self._USUAL_PAD,
         )
         for name, given in offsets.items():
             if name in schema:

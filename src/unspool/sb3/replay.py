@@ -191,6 +191,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return -(-len(self.buffer) // self.n_envs)
 
     def reset(self) -> None:
+        """Forget every step."""
         self._build(self._sampler.seed)
 
     def truncate_last_trajectory(self) -> None:

@@ -44,6 +44,7 @@ class Buffer(Writable):
 
     @property
     def capacity(self) -> int:
+        """How many observations it can hold."""
         return self._store.index.capacity
 
     def _details(self) -> list[str]:

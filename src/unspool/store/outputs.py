@@ -162,22 +162,24 @@ def _mask_names(owners: Mapping[Path, int | None]) -> list[tuple[str, int]]:
 
 
 def pad_values(
-    schema: Schema, pad: Any, names: Iterable[str], edge: bool = False
+    schema: Schema, pad: Any, names: Iterable[str], edge: bool = False, usual: Any = 0
 ) -> dict[str, Array]:
-    """What pads each of some fields. `pad` is one value, or a map by field in which 0 is implied.
+    """What pads some fields. `pad` is one value, or a map by field that implies `usual`.
 
     A value is a number, or an array of the shape of the field, or of one of its items. With
-    `edge`, "edge" is a value and is implied, and the fields that have it are left out.
+    `edge`, "edge" is a value, and the fields that have it are left out.
     """
-    given = dict.fromkeys(names, ("edge" if edge else 0) if isinstance(pad, Mapping) else pad)
+    given = dict.fromkeys(names, usual if isinstance(pad, Mapping) else pad)
     if isinstance(pad, Mapping):
         chosen = schema.by_field(nested.by_name(pad), "pad")
         given = {name: chosen.get(name, default) for name, default in given.items()}
     values = {}
     for name, value in given.items():
         field, label = schema[name], f"the pad value of {name!r}"
-        if edge and isinstance(value, str) and value == "edge":
-            continue
+        if isinstance(value, str) and value == "edge":
+            if edge:
+                continue
+            raise InputError('pad="edge" needs offsets, as in `Windows`; give a number here')
         array = checks.as_array(label, value)
         if field.dtype == TEXT:
             if array.dtype == TEXT and np.any(array != ""):

@@ -23,9 +23,9 @@ class Texts:
     def __init__(self) -> None:
         self.adopt({0: ""})  # padding, and rows that were never written
 
-    def adopt(self, by_code: dict[int, str], slack: int = 0) -> None:
+    def adopt(self, by_code: dict[int, str], slack: int = 0, fresh: int = 0) -> None:
         self.by_code, self._codes = by_code, {text: code for code, text in by_code.items()}
-        self._fresh = count(max(by_code) + 1)
+        self._fresh = count(max(fresh, max(by_code) + 1))
         self._limit = 2 * len(by_code) + 256 + slack
 
     def __len__(self) -> int:
@@ -55,12 +55,8 @@ class Texts:
     def sweep(self, holders: list[Array]) -> None:
         """Keep only the strings whose codes are in `holders`. No code is given out twice."""
         held = {0, *(code for holder in holders for code in np.unique(holder).tolist())}
-        kept, fresh = (
-            {code: x for code, x in self.by_code.items() if code in held},
-            next(self._fresh),
-        )
-        self.adopt(kept, sum(holder.size for holder in holders) // 16)
-        self._fresh = count(fresh)
+        kept = {code: text for code, text in self.by_code.items() if code in held}
+        self.adopt(kept, sum(holder.size for holder in holders) // 16, next(self._fresh))
 
 
 class Items:
@@ -99,7 +95,7 @@ class Items:
             pool[: self.nbytes] = self._pool[: self.nbytes]
             self._pool = pool
         self._pool[self.nbytes : stop * self._size] = _bytes(np.ascontiguousarray(steps.values))
-        handles: Ints = (steps.offsets[:-1] + start) << COUNT_BITS | counts
+        handles = handles_of(steps.offsets + start)
         if earlier is None or reuse_items(self._pool, self._size, handles, earlier) < len(handles):
             self._used = stop
         return handles
@@ -121,15 +117,14 @@ class Items:
     def sweep(self, holders: list[Array]) -> None:
         """Keep only the items of the handles in `holders`, all [N], which are rewritten."""
         handles = np.concatenate(holders)
-        counts = handles & MOST_ITEMS
-        offsets = offsets_of(counts)
+        offsets = offsets_of(handles & MOST_ITEMS)
         live = int(offsets[-1])
         # The slack pays for the next sweep, whose cost grows with both rows and items.
         limit = live + live // 2 + (len(handles) + 4096) // max(self._size, 1) + 1
         pool = self._allocate(limit + limit // 8)
         copy_items(self._pool, self._size, handles, NONE, pool)
         self._pool, self._used, self._limit = pool, live, limit
-        handles = offsets[:-1] << COUNT_BITS | counts
+        handles = handles_of(offsets)
         for holder in holders:
             holder[:], handles = handles[: len(holder)], handles[len(holder) :]
 
@@ -140,6 +135,11 @@ class Items:
 
     def _empty(self, *lead: int) -> Array:
         return self._allocate(math.prod(lead)).view(self._dtype).reshape(*lead, *self._shape)
+
+
+def handles_of(offsets: Ints) -> Ints:
+    """[N], for the items between `offsets` [N + 1]."""
+    return offsets[:-1] << COUNT_BITS | offsets[1:] - offsets[:-1]
 
 
 def widest(handles: Ints) -> int:

@@ -23,7 +23,8 @@ MOST_REMEMBERED = 32
 
 
 class Source:
-    """Episodes that samplers can read, numbered from 0.
+    """Episodes that samplers can read, numbered from 0. Get one from `select` or `rename`;
+    buffers, rollouts, recorders and datasets are sources too. `len` counts steps.
 
     A view shares its buffer's data: open episodes grow in it, and evicted ones leave it.
     """
@@ -214,6 +215,10 @@ class Source:
         slot = int(self._numbered(np.array([number]))[0])
         return slot, self._store.tables.episodes[slot]
 
+    def _frames(self, stack: int) -> int | None:
+        """How many each observation has under a sampler's `stack`, if it is a stack."""
+        return stack if stack > 1 else self.stacked
+
     def _load(self, names: Iterable[str], slots: Ints | None = None) -> None:
         """Call this before fields are read, of all episodes or of some."""
         stored = map(self._fields()[1].__getitem__, names)
@@ -231,8 +236,10 @@ class Source:
         reader = self._remember(("read", *names), lambda: self._reader(names, {}, "fields"))
         return reader.steps(rows)[: len(names)]
 
-    def _reader(self, names: Sequence[str], pads: Mapping[str, Array], kind: Kind) -> StepReader:
-        return StepReader(self._store, self._fields(), names, pads, kind)
+    def _reader(
+        self, names: Sequence[str], pads: Mapping[str, Array], kind: Kind, stack: int = 1
+    ) -> StepReader:
+        return StepReader(self._store, self._fields(), names, pads, kind, self._frames(stack))
 
     def _remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gave for this key, unless the columns have moved since."""

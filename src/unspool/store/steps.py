@@ -28,10 +28,11 @@ class StepReader:
         names: Sequence[str],
         pads: Mapping[str, Array],
         kind: Kind,
+        frames: int | None,
     ) -> None:
         """`fields` are a source's: its schema, and the stored name of each field."""
         (schema, stored), timed = fields, kind == "rows"
-        frames = store.stacked if any(is_under(name, "obs") for name in names) else None
+        frames = frames if any(is_under(name, "obs") for name in names) else None
         masks = [Field(frames, bool)] * bool(frames) + [Field((), bool)] * timed
         takes = {
             schema.paths[name]: Take(stored[name], STACKS_AT, (frames,), 0)

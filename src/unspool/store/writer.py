@@ -56,6 +56,7 @@ class Writer(Closing):
 
     @property
     def autoreset(self) -> str:
+        """The mode that it was given, or read from its environment."""
         return self._autoreset
 
     def add(

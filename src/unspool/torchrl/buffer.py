@@ -103,6 +103,7 @@ class ReplayBuffer:
         return self._handle
 
     def sample(self, batch_size: int | None = None) -> TensorDictBase:
+        """A TensorDict [B] of random transitions."""
         if (size := self.batch_size if batch_size is None else batch_size) is None:
             raise InputError("give `batch_size`, here or to the buffer")
         self._settle()
@@ -172,6 +173,7 @@ class ReplayBuffer:
         save(path, counts={"written": self.write_count}, replay=self.sampler)
 
     def loads(self, path: str | os.PathLike[str]) -> None:
+        """Restore what `dumps` wrote."""
         self._restore(restore, path)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
@@ -180,9 +182,11 @@ class ReplayBuffer:
         return {name: torch.from_numpy(data) for name, data in files.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
         self._restore(unbundle, state)
 
     def empty(self) -> None:
+        """Forget every step."""
         blank = Transitions(
             Buffer(self.buffer.capacity), priority=self.sampler.priority, seed=self.sampler.seed
         )
