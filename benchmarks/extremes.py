@@ -87,7 +87,7 @@ def reached(achieved, desired, info):
 def draws(buffer, add):
     hindsight = us.Hindsight(reached, terminated=reached)
     combined = {"n_step": 3, "stack": 4, "priority": us.Prioritized(), "hindsight": hindsight}
-    plain, view = us.Transitions(buffer), us.Transitions(buffer.select(slice(None, None, 2)))
+    plain, view = us.Transitions(buffer), us.Transitions(buffer.select(slice(None, None, -2)))
     samplers = {
         "Transitions": plain,
         "all its options": us.Transitions(buffer, **combined),
@@ -122,10 +122,11 @@ def draws(buffer, add):
         yield "restore", lambda: us.restore(folder, buffer=us.Buffer(buffer.capacity))
         yield "open", partial(us.open, folder)
         for name in ("info", "check", "stats"):
-            yield f"unspool {name}", partial(quietly, name, folder)
+            is_long = name == "check" and len(buffer.lengths) > 10**5
+            yield f"unspool {name}", None if is_long else partial(quietly, name, folder)
+    yield "add, then 256 from a view", both(add, partial(view.sample, 256))  # before it is evicted
     yield "add", add
     yield "add, then a draw of 256", both(add, partial(plain.sample, 256))
-    yield "add, then one from a view", both(add, partial(view.sample, 256))
     yield "add, then lengths", both(add, lambda: buffer.lengths)
 
 
@@ -165,7 +166,13 @@ def learning(data):
 
 
 def microseconds(call):
-    """The best of three rounds after a first call, or a second call alone if it is slow."""
+    """The best of three rounds after two calls, which may compile. A slow call is timed once."""
+    if call is None:
+        return ""
+    start = time.perf_counter()
+    call()
+    if (spent := time.perf_counter() - start) > 3:
+        return 1e6 * spent
     call()
     found = []
     while len(found) < 3 and sum(found[:1]) < 1e5:
@@ -185,7 +192,9 @@ def main():
     torch.set_num_threads(1)
     for column in args.columns:
         data = COLUMNS[column]
-        buffer, add = filled(us.Buffer(data.steps + data.steps // data.length * 2 + 10**5), data)
+        buffer, add = filled(
+            us.Buffer(data.steps + data.steps // data.length * 2 + 10**5 + 500 * data.envs), data
+        )
         for name, call in itertools.chain(draws(buffer, add), learning(data)):
             if args.only in name:
                 rows.setdefault(name, []).append(microseconds(call))

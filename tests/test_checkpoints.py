@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unspool as us
+from unspool.dataset.filed import Filed
 from unspool.disk import files, matrices
 
 
@@ -389,3 +390,25 @@ def test_files_of_format_version_1_still_open(tmp_path, kind):
         us.restore(path, **(objects := built(30)), progress=(progress := {}))
         assert (seen(objects["store"]), progress) == (expected["episodes"], {"step": 40})
         assert objects["ranked"].sample(8)["id"].tolist() == expected["ids"]
+
+
+def test_many_short_episodes_are_read_in_a_few_calls_and_a_fault_names_its_own(
+    tmp_path, monkeypatch
+):
+    buffer, rng = us.Buffer(20_000, allow_nan="value"), np.random.default_rng(0)
+    obs, ends = rng.random((4_001, 3)), rng.random((4_000, 3)) < 0.4
+    writer = buffer.writer(num_envs=3, autoreset="disabled")
+    writer.extend(obs[:-1], obs[1:], ends, obs[1:], ends, ends, value=obs[:-1])
+    us.save(tmp_path, buffer=buffer)
+    with monkeypatch.context() as patch:
+        patch.setattr(Filed, "read_into", None)
+        batches = [
+            next(us.Windows(x, [0, 1], seed=0).epoch(10**5)) for x in (us.open(tmp_path), buffer)
+        ]
+    assert plain(batches[0] | {"id": obs}) == plain(batches[1] | {"id": obs})
+    buffer.update(buffer.episode(77, "id")["id"][:1], value=[np.nan])
+    us.save(tmp_path, buffer=buffer)
+    dataset = us.open(tmp_path)
+    dataset._store.schema.allow_nan = frozenset()
+    with pytest.raises(us.DataError, match="'value' of episode 77 cannot be read"):
+        us.stats(dataset)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -191,11 +192,12 @@ class Schema(Mapping[str, Field]):
     def expand(self, parents: Iterable[str], option: str) -> list[str]:
         """The fields under any of `parents`, each of which must exist."""
         expand = nested.expander(self, option)
-        return list(dict.fromkeys(name for parent in parents for name in expand(parent)))
+        found = ([parent] if parent in self else expand(parent) for parent in parents)
+        return list(dict.fromkeys(chain.from_iterable(found)))
 
     def by_field(self, given: Mapping[str, T], option: str) -> dict[str, T]:
         """An option's values by field, from values by field or nest."""
-        return nested.most_specific(given, nested.expander(self, option))
+        return nested.most_specific(given, lambda name: self.expand([name], option))
 
     def match(self, fields: Any, where: str, required: Iterable[str]) -> dict[str, Any]:
         """The leaves of `fields` by name. All must be known, and the `required` ones present."""

@@ -9,7 +9,7 @@ import numpy as np
 from ..checks import Array
 from ..kernels.index import Ints
 from ..nested import is_under
-from ..ragged import stretches
+from ..ragged import offsets_of, stretches
 from ..schema import Schema, conform
 from .layout import Column, Layout
 from .reading import unreadable
@@ -55,6 +55,22 @@ class Filed:
                 out[places] = self._checked(values, (len(steps),))
         except Exception as error:
             raise self.fault(number, error) from error
+
+    def read_all_into(self, numbers: Ints, out: Array) -> bool:
+        """Put whole episodes at their rows of `out`, if the column can read them at once.
+
+        It says whether it did. If not, reading them one by one tells which is at fault.
+        """
+        if self.column.read_many is None:
+            return False
+        counts = self.counts[numbers]
+        episodes = numbers.repeat(counts)
+        steps = np.arange(len(episodes)) - offsets_of(counts)[:-1].repeat(counts)
+        with suppress(Exception):
+            values = self._checked(self.column.read_many(episodes, steps), steps.shape)
+            out[self.starts[episodes] + steps] = values
+            return True
+        return False
 
     def _checked(self, values: object, lead: tuple[int, ...]) -> Array:
         array = conform("it", values, lead + self.field.shape, self.field.dtype)

@@ -36,6 +36,8 @@ class Column:
     is_video: bool = False
     is_serial: bool = False  # its library takes one thread at a time, so more only slow it
     surplus: Callable[[int], int] | None = None  # an episode's frames beyond one per row
+    # As `read`, with an episode [N] for each step, if that is quicker for many short episodes.
+    read_many: Callable[[Ints, Ints], Array] | None = None
     resized: Callable[[Size], "Column"] | None = None  # if it can do that itself
 
 

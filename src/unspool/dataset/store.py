@@ -13,7 +13,7 @@ from ..kernels.index import Column, Ints
 from ..kernels.ring import link_episode, reserve
 from ..limits import cores, memory_bytes, require_memory
 from ..progress import tracked
-from ..ragged import offsets_of
+from ..ragged import offsets_of, stretches
 from ..schema import Field, Options, Schema
 from ..store.columns import Columns
 from ..store.index import ENDS
@@ -27,6 +27,7 @@ from .layout import Layout
 T = TypeVar("T")
 LARGEST_LOADED, LARGEST_LOADED_FRAME = 16_384, 512  # bytes per step
 CACHE_BYTES, MOST_THREADS = 10**9, 8
+GROUP_ROWS = 4_096
 INDEX_BYTES = 32  # per row, with an epoch's order
 
 
@@ -144,14 +145,18 @@ class FileStore(Store):
     def load(self, names: Iterable[str], slots: Callable[[], Ints]) -> None:
         numbers = self.tables.episodes["serial"][slots()] - 1
         wanted = {name: self._loaded[name] for name in names if name in self._loaded}
-        due = (
-            numbers[~np.all([done[numbers] for done in wanted.values()], axis=0)] if wanted else []
-        )
-        for number in self.progress(np.sort(due).tolist(), "loading"):
+        is_done = np.all([np.ones(len(numbers), bool), *(x[numbers] for x in wanted.values())], 0)
+        due = np.sort(numbers[~is_done])
+        # Short episodes that a format can read together go in groups of about so many rows.
+        is_bulk = any(self.filed[name].column.read_many for name in wanted)
+        groups = list(stretches(self.starts[due] // GROUP_ROWS if is_bulk else due))
+        for low, high in self.progress(groups, "loading"):
             for name, done in wanted.items():
-                if not done[number]:
-                    self._load_episode(self.filed[name], number)
-                    done[number] = True
+                left, filed = due[low:high][~done[due[low:high]]], self.filed[name]
+                if len(left) < 2 or not filed.read_all_into(left, self.columns.arrays[name]):
+                    for number in left.tolist():
+                        self._load_episode(filed, number)
+                done[left] = True
         if len(due) > 1:
             self.release()
 

@@ -15,6 +15,7 @@ from ..checks import Array
 from ..kernels.index import CUT, OPEN, Ints
 from ..kernels.items import COUNT_BITS, MOST_ITEMS
 from ..nested import DEEPEST, name_of
+from ..ragged import offsets_of
 from ..schema import Field, Schema
 from ..store.store import MOST_FRAMES, MOST_ROWS, Store
 from . import manifest, matrices
@@ -157,6 +158,17 @@ class Contents:
     def bounds(self) -> Ints:
         """[E + 1]: the runs before each episode."""
         return self.runs["episode"].searchsorted(np.arange(len(self.episodes) + 1))
+
+    def rows_of(self, episodes: Any, steps: Ints) -> Ints:
+        """The rows [N] of stored `steps` [N], of one episode or of one each."""
+        runs, before, firsts = self.runs, self._rows_before, self.bounds[episodes]
+        places = steps + (before[firsts] - runs["step"][firsts])
+        found = before.searchsorted(places, "right") - 1
+        return runs["row"][found] + places - before[found]  # type: ignore[no-any-return]
+
+    @cached_property
+    def _rows_before(self) -> Ints:
+        return offsets_of(self.runs["count"])
 
     @cached_property
     def runs(self) -> Array:

@@ -49,7 +49,7 @@ def converted(column: Column, field: Field, convert: Callable[[Any], Array]) -> 
         values = column.read(episode, steps)
         return map(convert, values) if isinstance(values, Iterator) else convert(values)
 
-    return replace(column, field=field, read=read, resized=None)
+    return replace(column, field=field, read=read, read_many=None, resized=None)
 
 
 def as_reward(column: Column) -> Column:

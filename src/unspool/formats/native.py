@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from ..kernels.index import Ints
 from ..kernels.items import COUNT_BITS, MOST_ITEMS
 from ..limits import require_memory
 from ..nested import is_under
-from ..ragged import Ragged, offsets_of
+from ..ragged import Ragged, offsets_of, stretches
 from ..schema import Field
 from ..store.index import ENDS
 from .columns import from_blocks
@@ -103,6 +104,10 @@ def layout_of(request: Request, parts: Sequence[Contents], info: dict[str, Any])
 class _Reader:
     def __init__(self, request: Request, sources: list[_Source]) -> None:
         self._request, self._sources = request, sources
+        self._numbers, self._firsts = np.array([(x.number, x.first) for x in sources]).T
+        self._parts = np.cumsum(
+            [a.saved is not b.saved for a, b in pairwise([sources[0], *sources])]
+        )
         self._verified: set[Path] = set()
         self._items: dict[tuple[Contents, str], Matrix] = {}
 
@@ -110,7 +115,8 @@ class _Reader:
         field, frames = parts[0].schema[name], is_under(name, "obs") and parts[0].stacked
         is_video = any(name in saved.videos for saved in parts)
         if not frames:
-            return Column(field, partial(self._read, name), is_video=is_video)
+            many = None if is_video or field.is_coded else partial(self._read_many, name)
+            return Column(field, partial(self._read, name), is_video=is_video, read_many=many)
         stack = Field((frames, *field.shape), field.dtype)
         return Column(stack, partial(self._stacks, name, frames), is_video=is_video)
 
@@ -122,22 +128,30 @@ class _Reader:
 
     def _read(self, name: str, episode: int, steps: Ints) -> Values:
         saved, number, first, _ = self._sources[episode]
-        runs, field = (
-            saved.runs[saved.bounds[number] : saved.bounds[number + 1]],
-            saved.schema[name],
-        )
-        steps = steps + first
+        field, steps = saved.schema[name], steps + first
         if name in saved.videos:
+            runs = saved.runs[saved.bounds[number] : saved.bounds[number + 1]]
             return self._frames(
                 saved.videos[name][number], int(runs["count"].sum()), field, steps - runs["step"][0]
             )
-        runs = runs[runs["step"].searchsorted(steps, "right") - 1]
-        block = saved.blocks[saved.places[name].block]
-        values = self._rows(block, runs["row"] + steps - runs["step"], partial(saved.values, name))
+        values = self._stored(saved, name, saved.rows_of(number, steps))
         if field.dtype == TEXT:
             texts = [saved.texts[code] for code in values.ravel().tolist()]
             return np.array(texts, TEXT).reshape(values.shape)
         return self._lists(saved, name, values) if field.ragged else values
+
+    def _read_many(self, name: str, episodes: Ints, steps: Ints) -> Array:
+        found = []
+        for low, high in stretches(self._parts[episodes]):
+            saved, some = self._sources[episodes[low]].saved, episodes[low:high]
+            rows = saved.rows_of(self._numbers[some], steps[low:high] + self._firsts[some])
+            order = rows.argsort(kind="stable")  # so that each segment is visited once
+            found.append(np.empty_like(values := self._stored(saved, name, rows[order])))
+            found[-1][order] = values
+        return np.concatenate(found)
+
+    def _stored(self, saved: Contents, name: str, rows: Ints) -> Array:
+        return self._rows(saved.blocks[saved.places[name].block], rows, partial(saved.values, name))
 
     def _rows(self, matrix: Matrix, rows: Ints, view: Callable[[Array], Array]) -> Array:
         mapped = partial(matrix.mapped, keep=self._request.handle)

@@ -49,6 +49,10 @@ def join(
     kinds = set(map(type, values))
     if shaping.ragged is None and (found := _find(values, kinds)):
         return _copied(name, found, shaping, packed)
+    if shaping.ragged is None and kinds == {np.ndarray} and values[0].ndim:  # perhaps strided
+        ordered = [value.copy() for value in values]
+        if found := _find(ordered, kinds):
+            return _copied(name, found, shaping, packed)
     if len(kinds) == 1 and (scalars := _scalars(name, values)) is not None:
         return scalars, None
     arrays = _as_arrays(name, values)

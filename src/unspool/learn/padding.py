@@ -1,5 +1,6 @@
 """Padding batches to fixed shapes, for compilers that specialise on those."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,19 +25,18 @@ def pad_to(
     fields or nests that differ. Padding is `pad`, one value or a map by field; `id` gets -1.
     """
     if not isinstance(batch, Mapping) or "packing" in batch:
-        raise InputTypeError("pad_to takes a batch that is not packed")
+        raise InputTypeError("pad_to takes a batch of NumPy arrays that is not packed")
     masks = dict(batch.get("mask", {}))
     leaves = nested.by_name({key: x for key, x in batch.items() if key != "mask"})
-    leaves = {name: x for name, x in leaves.items() if np.ndim(x)}
-    names = [*leaves, *masks]
-    shapes = nested.most_specific(by_field, nested.expander(names, "by_field"))
+    leaves = {name: x for name, x in leaves.items() if getattr(x, "ndim", 0)}
+    shapes = nested.most_specific(by_field, nested.expander([*leaves, *masks], "by_field"))
     pads = dict.fromkeys(leaves, 0 if isinstance(pad, Mapping) else pad)
     if isinstance(pad, Mapping):
         pads |= nested.most_specific(nested.by_name(pad), nested.expander(leaves, "pad"))
-    pads |= {"id": -1, "first": False, "weight": 0, "lengths": 0, "discount": 0}
-    rows = np.shape(batch.get("id", ()))[:1]
+    pads |= {"id": -1, "first": 0, "weight": 0, "lengths": 0, "discount": 0}
+    rows = leaves["id"].shape[:1] if "id" in leaves else ()
     for name, leaf in leaves.items():
-        if name not in shapes and rows and np.shape(leaf)[:1] != rows:
+        if name not in shapes and rows and leaf.shape[:1] != rows:
             raise InputError(f"{name!r} has other rows than `id`; give its shape in `by_field`")
         if name not in masks:
             real = np.asarray(batch["id"]) >= 0 if name in _LIKE_ID else np.ones(len(leaf), bool)
@@ -52,16 +52,16 @@ def pad_to(
 
 
 def _padded(name: str, leaf: Any, axes: int, shape: Shape, pad: Any) -> Array:
-    array = checks.as_array(repr(name), leaf)
-    wanted, sizes = list(array.shape), shape if isinstance(shape, Sequence) else [shape]
+    array = checks.as_array(name, leaf)
+    wanted, sizes = list(array.shape), shape if isinstance(shape, tuple | list) else [shape]
     for axis, size in enumerate(sizes[:axes]):
         if size is not None:
             wanted[axis] = checks.integer(f"axis {axis} of {name!r}", size, wanted[axis])
     if tuple(wanted) == array.shape:
         return array
-    require_memory(array.itemsize * int(np.prod(wanted, dtype=object)), repr(name), "pad it less")
+    require_memory(array.itemsize * math.prod(wanted), repr(name), "pad it less")
     result = np.zeros(wanted, array.dtype)
-    if array.dtype != checks.TEXT and np.any(pad):
+    if not (type(pad) is int and pad == 0) and array.dtype != checks.TEXT:
         label = f"the pad value of {name!r}"
         value = checks.finite(label, checks.cast(label, checks.as_array(label, pad), array.dtype))
         if value.shape not in ((), array.shape[axes:]):

@@ -128,7 +128,7 @@ class Source:
                     raise InputError(f"a mask needs shape {slots.shape}, got {mask.shape}")
                 episodes = np.flatnonzero(mask)
             slots = self._numbered(checks.integers("episodes", episodes).ravel())
-            if len(np.unique(slots)) < len(slots):
+            if not np.diff(np.sort(slots)).all():
                 raise InputError("select was given an episode twice; a view holds each once")
             serials = self._store.tables.episodes["serial"][slots]
             return Source(self._store, (slots, serials), self._changes)
