@@ -142,6 +142,13 @@ def test_old_minari_has_no_metadata_file_and_may_end_with_no_flag(tmp_path):
     assert us.open(tmp_path).ends.tolist() == ["cut", "truncated"]
 
 
+def test_an_unknown_minari_format_is_named(tmp_path):
+    writers.minari(tmp_path, episodes_of([2]), "arrow")
+    writers.edit_json(tmp_path / "data/metadata.json", data_format="zarr")
+    with pytest.raises(us.DataError, match="data_format 'zarr'"):
+        us.open(tmp_path)
+
+
 def test_missing_and_damaged_minari_episodes_are_refused_unless_partial(tmp_path):
     writers.minari(tmp_path, episodes_of([2, 3, 4]), "arrow")
     (tmp_path / "data/0/part-0.arrow").write_bytes(b"ARROW1")

@@ -244,6 +244,17 @@ def test_a_look_alike_is_refused(tmp_path, text):
         us.open(tmp_path)
 
 
+def test_a_camera_of_an_unknown_dtype_is_named(tmp_path):
+    edit_json(made(tmp_path) / "meta/info.json", features={CAMERA: {"shape": [9, 9, 3]}})
+    assert "is None, not 'video'" in us.open(tmp_path).skipped[CAMERA]
+
+
+def test_broken_json_is_called_that(tmp_path):
+    (made(tmp_path, lengths=[2]) / "meta/info.json").write_text('{"fps": 30,}')
+    with pytest.raises(us.DataError, match=r"info\.json.*not valid JSON.*line 1"):
+        us.open(tmp_path)
+
+
 def test_modality_names_parts_cameras_and_labels(tmp_path):
     modality = {
         "state": {
@@ -264,6 +275,11 @@ def test_modality_names_parts_cameras_and_labels(tmp_path):
     assert stamps(episode["video.top"]).tolist() == [5, 6, 7]
     assert episode["annotation.goal"].tolist() == episode["task"].tolist()
     assert list(dataset.skipped) == ["video.wrist"]
+    edit_json(tmp_path / "meta/modality.json", action={"hand": {"start": 2.0, "end": 3.0}})
+    assert us.open(tmp_path).schema["action.hand"].shape == (1,)
+    edit_json(tmp_path / "meta/modality.json", action={"hand": {"start": "2", "end": 3}})
+    with pytest.raises(us.DataError, match=r"the start of action\.hand must be an integer"):
+        us.open(tmp_path)
     edit_json(tmp_path / "meta/modality.json", action={"hand": {"start": 2, "end": 9}})
     with pytest.raises(
         us.DataError, match=r"modality\.json.*3 wide, so it has no part from 2 to 9"

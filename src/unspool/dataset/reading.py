@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 from pathlib import Path
 
 from ..errors import DataError, MissingError, UnspoolError
@@ -31,6 +32,8 @@ def unreadable(file: Path, what: str, error: Exception) -> DataError:
     cause = str(error) if is_worded else f"{type(error).__name__}: {error}"
     if type(error) is KeyError:
         cause = f"it lacks {error}"
+    elif isinstance(error, JSONDecodeError):
+        cause = f"it is not valid JSON: {error}"
     try:
         with file.open("rb") as opened:
             cause = _BY_START.get(opened.read(len(_LFS_POINTER)), cause)

@@ -53,9 +53,13 @@ def read(request: Request) -> Layout:
         return at_once(columns["timestamp"].read(number, steps)).ravel()
 
     for key, feature in info["features"].items():
-        if feature.get("dtype") == "video" and not (key in columns and columns[key].field.is_frame):
+        kind = feature.get("dtype")
+        if kind == "video" and not (key in columns and columns[key].field.is_frame):
             columns[key] = Videos(request, info, key, episodes, everything, times).column()
             layout.skipped.pop(key, None)
+        elif key not in columns and kind != "image" and np.size(feature.get("shape")) == 3:
+            why = f"it has no column, and its dtype in meta/info.json is {kind!r}, not 'video'"
+            layout.skipped.setdefault(key, why)
     tasks = cache(partial(_tasks, root))
     if "task_index" in columns and "task" not in columns:
         columns["task"] = _as_text(columns["task_index"], tasks)
@@ -173,12 +177,18 @@ def _parts(
             if (origin := entry.get("original_key") or usual) not in columns:
                 skipped[name] = f"there is no column {origin!r}"
             elif kind in _SLICED:
-                found[name] = sliced(columns[origin], origin, slice(entry["start"], entry["end"]))
+                part = slice(*(_bound(name, entry, key) for key in ("start", "end")))
+                found[name] = sliced(columns[origin], origin, part)
             else:
                 found[name] = (
                     columns[origin] if kind == "video" else _as_text(columns[origin], tasks)
                 )
     return found
+
+
+def _bound(name: str, entry: dict[str, Any], key: str) -> int | None:
+    given = entry[key]
+    return None if given is None else checks.integer(f"the {key} of {name}", given, -(2**31))
 
 
 def _excluded(file: Path, episodes: list[Rows]) -> dict[int, Ints]:

@@ -91,7 +91,10 @@ def _from_hdf5(request: Request, path: Path) -> Layout:
 
 
 def _from_tables(request: Request, info: dict[str, Any]) -> Layout:
-    suffix = "parquet" if info["data_format"] == "parquet" else "arrow"
+    if (suffix := info["data_format"]) not in ("arrow", "parquet"):
+        raise ValueError(
+            f"metadata.json has the data_format {suffix!r}, not hdf5, arrow or parquet"
+        )
     folders = [child for child in children(request.path) if re.fullmatch("[0-9]+", child.name)]
     places = [(folder / f"part-0.{suffix}", int(folder.name)) for folder in folders]
     listed, present = range(int(info.get("total_episodes", 0))), {number for _, number in places}

@@ -45,7 +45,7 @@ def leaves(
     else:
         try:
             yield _leaf(node, path, outer)
-        except ValueError as error:
+        except (ValueError, TypeError) as error:  # the latter for a dtype that NumPy lacks
             skipped["/".join(path)] = str(error)
 
 
