@@ -133,6 +133,9 @@ def extra_megabytes(call, path):
     return ((peak - stays) / 10**6, kept)[0]
 
 
+LABELS = {Unspool: "unspool", Sb3: "SB3", TorchRl: "TorchRL", Plain: "one plain file"}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
@@ -155,7 +158,7 @@ def main():
                     shutil.rmtree(path)
                     os.sync()
             extra = [extra_megabytes(call, path) for call in (ours.save, ours.restore)]
-        rows = [[type(store).__name__, *np.min(found, 0)] for store, found in times.items()]
+        rows = [[LABELS[type(store)], *np.min(found, 0)] for store, found in times.items()]
         rows += [["after 1% of new data", min(later), ""], ["extra memory, MB", *map(round, extra)]]
         table([f"Seconds for {title}", "Save", "Restore"], rows)
 

@@ -202,7 +202,7 @@ def test_an_autoreset_filler_is_in_no_loss_and_no_statistic():
 def test_signals_have_their_own_values_and_curiosity_passes_through_termination():
     signal = {"curiosity": np.array([2.0, 4.0]), "curiosity_value": np.array([1.0, 1.0])}
     rollout = life(us.Rollout(), [1, 1], [0, 0], "terminated", final=8, **signal)
-    rollout.gae(gamma=0.5, lam=1, bootstrap=None)
+    rollout.gae(gamma=0.5, lam=1)
     options = {"reward": "curiosity", "value": "curiosity_value", "through_termination": True}
     rollout.gae(gamma=0.25, lam=1, bootstrap=seen, **options)
     assert rollout["return"].tolist() == [1.5, 1]

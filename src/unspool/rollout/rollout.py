@@ -101,7 +101,7 @@ class Rollout(Writable):
         *,
         gamma: float,
         lam: float,
-        bootstrap: Callable[[Batch], ArrayLike] | None,
+        bootstrap: Callable[[Batch], ArrayLike] | None = None,
         horizon: int | None = None,
         through_termination: bool = False,
         normalize: bool = False,
@@ -114,7 +114,7 @@ class Rollout(Writable):
 
         `bootstrap(batch)` returns the [M] values of `batch["next_obs"]`. The batch has a row for
         each end that is not a termination (with `through_termination`, for every end), with the
-        fields of its last step and `terminated`. It is called once, unless M is 0.
+        fields of its last step and `terminated`. It is called once, and not needed if M is 0.
 
         For a further signal, name its `reward` and `value` fields. Its results go `into` two
         fields, by default "<reward>_advantage" and "<reward>_return".
