@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import unspool as us
 
@@ -111,3 +112,13 @@ def launch(count, *arguments, timeout=240):
 
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(run, range(count)))
+
+
+def opened(path, **options):
+    dataset = us.open(path, **options)
+    return dataset, dataset.episode(0)
+
+
+class Loud:
+    def __reduce__(self):
+        return pytest.fail, ("it was unpickled",)
