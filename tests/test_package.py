@@ -122,6 +122,7 @@ def test_links_in_the_docs_lead_somewhere():
             ], page
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")  # other tests have started threads
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_in_the_docs_run(page):
     namespace = run_page(page)

@@ -151,7 +151,10 @@ def test_memory_holds_only_what_is_not_on_disk(tmp_path):
         assert recorder.nbytes < 10**5
 
 
-def test_ctrl_c_during_a_commit_stores_no_episode_twice(tmp_path, monkeypatch):
+def test_ctrl_c_during_a_commit_stores_no_episode_twice(tmp_path, monkeypatch, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
+
     def interrupted(*paths):
         rename(*paths)
         monkeypatch.undo()

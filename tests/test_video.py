@@ -14,6 +14,7 @@ from writers import CAMERA, stamped, stamps
 
 import unspool as us
 from unspool.dataset.filed import Filed
+from unspool.sample.turns import Turns
 
 FRAME_BYTES = 64 * 96 * 3
 
@@ -238,7 +239,8 @@ def test_pooled_epochs_give_each_anchor_once_and_resume(
     def ids(start):
         epochs = [sampler.epoch(size, number=0, start=start, **options) for _ in range(workers)]
         for worker, epoch in enumerate(epochs):
-            epoch._share(worker, workers)
+            epoch._share(Turns(workers=workers), False)
+            epoch.position += worker
         for turn in range(len(epochs[0]) - start):
             assert_matched(batch := next(epochs[turn % workers]))
             yield batch["id"].tolist()
