@@ -40,6 +40,10 @@ def real(name: str, value: Any, least: float, most: float) -> float:
     return float(value)
 
 
+def timeout(seconds: Any) -> float:
+    return real("timeout", seconds, 0.001, 10**7)
+
+
 def _within(name: str, value: Any, least: float, most: float) -> None:
     if not least <= value <= most:
         limits = f"at least {least:,}" if most == math.inf else f"from {least:,} to {most:,}"

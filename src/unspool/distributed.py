@@ -40,7 +40,7 @@ class Ranks(Group):
     """
 
     def __init__(self, group: "dist.ProcessGroup | None" = None, *, timeout: float = 600) -> None:
-        self._timeout = checks.real("timeout", timeout, 0.001, 10**7)
+        self._timeout = checks.timeout(timeout)
         self._group: Any = None
         self._told: BaseException | None = None  # the last error that the others know of
         self._broken, self._collections = "", 0

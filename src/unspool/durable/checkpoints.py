@@ -43,12 +43,12 @@ def restore(path: str | os.PathLike[str], /, **objects: Any) -> None:
 def save_shard(path: Any, objects: dict[str, Any], group: Group) -> None:
     with group._together("save"), _holding(objects), ExitStack() as stack:
         root, leads = checks.path(path), group.rank == 0
-        folder = stack.enter_context(closing(Folder(root, "checkpoint"))) if leads else None
+        folder = stack.enter_context(_open_shard(root, 0)) if leads else None
         old = (folder and folder.body) or {}
         news = old.get("mark"), secrets.token_hex(16)
         last_mark, mark = group._gather_json("save", news)[0]
         # Only now, as rank 0 takes a folder that has others in it for someone else's.
-        folder = folder or stack.enter_context(closing(_shard(root, group.rank)))
+        folder = folder or stack.enter_context(_open_shard(root, group.rank))
         folder.keep_only(manifest.segments_in(folder.body))
         with folder.changing():
             snapshot = Snapshot(folder)
@@ -85,7 +85,7 @@ def restore_shard(path: Any, objects: dict[str, Any], group: Group) -> None:
         if summary["ranks"] != group.size:
             body = _for_other_ranks(root, body, list(objects), group, summary["ranks"])
         elif group.rank:
-            folder = root / f"rank-{group.rank}"
+            folder = _shard(root, group.rank)
             body = _marked(_body(folder), summary["mark"])
         if body is None:
             raise DataError(f"{folder} lacks the shard that goes with the checkpoint at {root}")
@@ -111,8 +111,12 @@ def _body(folder: Path) -> Json | None:
     return body
 
 
-def _shard(root: Path, rank: int) -> Folder:
-    return Folder(root / f"rank-{rank}", "checkpoint")
+def _shard(root: Path, rank: int) -> Path:
+    return root / f"rank-{rank}" if rank else root
+
+
+def _open_shard(root: Path, rank: int) -> closing[Folder]:
+    return closing(Folder(_shard(root, rank), "checkpoint"))
 
 
 def _marked(body: Json | None, mark: str | None) -> Json | None:
@@ -125,8 +129,8 @@ def _marked(body: Json | None, mark: str | None) -> Json | None:
 
 def _empty(root: Path, rank: int) -> None:
     """Free the space of a rank that is no more, if its shard can be seen from here."""
-    if (root / f"rank-{rank}").exists():
-        with suppress(UnspoolError, OSError), closing(_shard(root, rank)) as folder:
+    if _shard(root, rank).exists():
+        with suppress(UnspoolError, OSError), _open_shard(root, rank) as folder:
             folder.commit(None)
             folder.keep_only(())
 

@@ -2,18 +2,17 @@
 
 import math
 import weakref
-from typing import NoReturn, Self
+from typing import NoReturn
 
 from .. import checks
 from ..errors import ClosedError, InputError, InputTypeError, WaitError
+from ..store.closing import Closing
 from ..store.writable import Writable
 from .handle import Handle
 from .receiver import UNLIMITED, Receiver
 
-LONGEST_TIMEOUT = 10**7
 
-
-class Actors:
+class Actors(Closing):
     """Stores in `source` what other processes on this machine write through `handle`.
 
     A thread does so until `close`, or the end of `with`. With `ratio`, the learner samples that
@@ -37,7 +36,7 @@ class Actors:
         self._ratio = None if ratio is None else checks.real("ratio", ratio, 1e-6, 1e9)
         self._warmup = max(checks.integer("warmup", warmup, 1, 2**60) - len(source), 0)
         self._lead = checks.integer("lead", lead, 0, 2**60)
-        self._timeout = checks.real("timeout", timeout, 0.001, LONGEST_TIMEOUT)
+        self._timeout = checks.timeout(timeout)
         self._sampled = self._awaited = 0
         self._receiver = Receiver(source, self._limit)
         self._handle = Handle(self._receiver.address, source._target.options, self._timeout)
@@ -98,12 +97,6 @@ class Actors:
         """Store what actors have added and cut their episodes. Their calls then raise."""
         self._receiver.close()
         self._report()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise InputTypeError("`Actors` stays with its buffer; give other processes its `handle`")

@@ -1,6 +1,5 @@
 """Hindsight replay for SB3's off-policy algorithms."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -62,8 +61,8 @@ class HerReplayBuffer(ReplayBuffer, stable_baselines3.her.HerReplayBuffer):
                 f"got {observation_space}"
             )
 
-    def _build(self, seed: int, extras: Mapping[str, Any] = {}) -> None:
-        super()._build(seed, {"kept": self._info} if self._info else {})
+    def _more_fields(self) -> dict[str, Any]:
+        return {"kept": self._info} if self._info else {}
 
     def _hindsight(self) -> Hindsight:
         return Hindsight(self._reward, **self._relabelling)

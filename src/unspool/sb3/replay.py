@@ -91,10 +91,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
             for key in shapes
         }
         self._is_reshaped = bool(stacked) or (1,) in shapes.values()
-        self._build(int(np.random.randint(2**31)) if seed is None else seed)  # noqa: NPY002
+        self._build(model_seed(seed))
 
-    def _build(self, seed: int, extras: Mapping[str, Any] = {}) -> None:
-        """Start empty. `extras` declares further fields."""
+    def _build(self, seed: int) -> None:
+        """Start empty."""
         settings, frames = self._settings, self._frames
         schema = {
             "obs": {k: x.field for k, x in frames.items()} if self._is_dict else frames[""].field,
@@ -105,7 +105,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self.buffer = Buffer(
             capacity,
             path=settings["path"],
-            schema=schema | {**extras},
+            schema=schema | self._more_fields(),
             allow_nan=settings["allow_nan"],
         )
         n_step, gamma = checked_gamma(settings["n_step"], settings["gamma"])
@@ -116,6 +116,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._sampler._scaling = np.array(_UNSCALED)
         self._writer: Writer | None = None
         self._added = 0
+
+    def _more_fields(self) -> dict[str, Any]:
+        return {}
 
     def _hindsight(self) -> Hindsight | None:
         return None
@@ -233,6 +236,11 @@ class _Ending:
 
     def __setitem__(self, position: int, done: bool) -> None:
         self._end()
+
+
+def model_seed(seed: int | None) -> int:
+    """By default from NumPy's global generator, which SB3 seeds."""
+    return int(np.random.randint(2**31)) if seed is None else seed  # noqa: NPY002
 
 
 def tensor_maker(device: torch.device) -> Callable[[Array], torch.Tensor]:

@@ -20,7 +20,7 @@ from ..learn.advantages import gae
 from ..limits import require_memory
 from ..schema import Field, Schema, conform
 from ..store.writing import Names
-from .replay import tensor_maker
+from .replay import model_seed, tensor_maker
 
 GATHERED_BYTES = 500_000  # small minibatches are gathered several at a time
 _PER_STEP = "rewards", "episode_starts", "values", "log_probs", "advantages", "returns"
@@ -37,8 +37,7 @@ class RolloutBuffer(buffers.RolloutBuffer):
         self, *args: Any, allow_nan: Names = (), seed: int | None = None, **options: Any
     ) -> None:
         self._allow_nan, self._arrays = checks.names("allow_nan", allow_nan), dict[str, Array]()
-        seed = int(np.random.randint(2**31)) if seed is None else seed  # noqa: NPY002
-        self._rng = np.random.default_rng(checks.integer("seed", seed, 0))
+        self._rng = np.random.default_rng(checks.integer("seed", model_seed(seed), 0))
         super().__init__(*args, **options)
 
     def reset(self) -> None:

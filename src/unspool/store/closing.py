@@ -1,4 +1,4 @@
-"""What all writers share."""
+"""What writers and `Actors` share."""
 
 from abc import ABC, abstractmethod
 from typing import NoReturn, Self
